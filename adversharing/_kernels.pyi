@@ -1,0 +1,12 @@
+from collections.abc import Callable
+
+cpu: dict[str, Callable[[dict[str, int], int], None]]
+cuda: dict[str, Callable[[dict[str, int], int, int], None]]
+cuda_architectures: str
+compiler: str
+isas: list[str]
+outruns_blas: bool
+attention_tile: int
+tape_width: int
+
+def borrow_threads(parallel_for: int, get_num_threads: int, /) -> None: ...

@@ -1,0 +1,1 @@
+"""The modules that users assemble, one per file. Import them from `adversharing`."""

@@ -1,0 +1,56 @@
+"""A scale that grows over training."""
+
+import torch
+from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
+
+from adversharing.ops.checks import check_factor
+
+
+class Ramp(nn.Module):
+    """DANN's schedule, `2 / (1 + exp(-10 p)) - 1` at progress p, to pass as any block's `scale`.
+
+    It advances only on `step()`, and its position is saved in the `state_dict`.
+    """
+
+    steps: Tensor
+
+    def __init__(self, total_steps: int) -> None:
+        super().__init__()
+        if not total_steps >= 1:
+            raise ValueError(f"total_steps is {total_steps}; expected at least 1")
+        self.total_steps = total_steps
+        self.register_buffer("steps", torch.zeros((), dtype=torch.int64))
+
+    def reset_parameters(self) -> None:
+        self.steps.zero_()
+
+    def step(self) -> None:
+        self.steps += 1
+
+    def forward(self) -> Tensor:
+        """The current value, as a 0-d tensor."""
+        return torch.tanh(5 * (self.steps / self.total_steps).clamp(max=1))
+
+    def extra_repr(self) -> str:
+        return f"total_steps={self.total_steps}"
+
+
+def tie_ramps(model: nn.Module, optimizer: torch.optim.Optimizer) -> RemovableHandle:
+    """Advances every `Ramp` in the model, once, after each of the optimizer's steps."""
+    ramps = [module for module in model.modules() if isinstance(module, Ramp)]
+
+    def advance(*_: object) -> None:
+        for ramp in ramps:
+            ramp.step()
+
+    # Accelerate and Lightning hand out wrappers, which step the optimizer that they hold.
+    return getattr(optimizer, "optimizer", optimizer).register_step_post_hook(advance)
+
+
+def checked_scale(scale: float | Ramp) -> float | Ramp:
+    return scale if isinstance(scale, Ramp) else check_factor(float(scale), "scale")
+
+
+def current(scale: float | Ramp) -> float | Tensor:
+    return scale() if isinstance(scale, Ramp) else scale

@@ -1,0 +1,75 @@
+"""Recurrent layers that skip padding."""
+
+from typing import ClassVar, Literal
+
+import torch
+from torch import Tensor, nn
+
+from adversharing.ops.native import accumulator
+from adversharing.ops.recurrent import recurrent
+from adversharing.ops.recurrent_scan import GATES
+
+
+class _Recurrent(nn.Module):
+    cell: ClassVar[Literal["lstm", "gru"]]
+    suffixes: ClassVar[tuple[str, ...]]
+
+    def __init__(self, input_size: int, hidden_size: int, recurrent_dropout: float = 0.0) -> None:
+        super().__init__()
+        if min(input_size, hidden_size) < 1:
+            raise ValueError(f"the sizes are {input_size} and {hidden_size}; expected at least 1")
+        if not 0 <= recurrent_dropout < 1:
+            raise ValueError(f"recurrent_dropout is {recurrent_dropout}; expected it in [0, 1)")
+        self.input_size, self.hidden_size = input_size, hidden_size
+        self.recurrent_dropout = recurrent_dropout
+        gates = GATES[self.cell] * hidden_size
+        shapes = {
+            "weight_ih": (gates, input_size),
+            "weight_hh": (gates, hidden_size),
+            "bias_ih": (gates,),
+            "bias_hh": (gates,),
+        }
+        self._names = [name + suffix for suffix in self.suffixes for name in shapes]
+        for name in self._names:
+            self.register_parameter(name, nn.Parameter(torch.empty(shapes[name.split("_l0")[0]])))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        bound = self.hidden_size**-0.5
+        for parameter in self.parameters():
+            nn.init.uniform_(parameter, -bound, bound)
+
+    def forward(self, x: Tensor, mask: Tensor | None = None, *, last_only: bool = False) -> Tensor:
+        """Maps `[batch, time, input_size]` to the state at each token, zero under the mask.
+
+        With `last_only`, returns each row's final state instead, with no time axis.
+        """
+        keep = None
+        if self.training and self.recurrent_dropout:
+            shape = (len(self.suffixes), x.shape[0], self.hidden_size)
+            kept = torch.rand(shape, device=x.device) >= self.recurrent_dropout
+            keep = kept.to(accumulator(x.dtype)) / (1 - self.recurrent_dropout)
+        parameters = [getattr(self, name) for name in self._names]
+        return recurrent(self.cell, x, parameters, mask=mask, keep=keep, last_only=last_only)
+
+    def extra_repr(self) -> str:
+        return f"{self.input_size}, {self.hidden_size}, recurrent_dropout={self.recurrent_dropout}"
+
+
+class BiLSTM(_Recurrent):
+    """A bidirectional LSTM over real tokens only. Its output is `2 * hidden_size` wide.
+
+    The parameters are those of a one-layer bidirectional `nn.LSTM`, so each loads the other's
+    `state_dict`. `recurrent_dropout` drops the same units of the fed-back state at every step of a
+    sequence (Gal and Ghahramani 2016).
+    """
+
+    cell = "lstm"
+    suffixes = ("_l0", "_l0_reverse")
+
+
+class GRU(_Recurrent):
+    """A left-to-right GRU over real tokens only, with the parameters of a one-layer `nn.GRU`."""
+
+    cell = "gru"
+    suffixes = ("_l0",)

@@ -1,0 +1,1 @@
+"""The fused ops, one per file, each beside the plain PyTorch that specifies it."""

@@ -1,0 +1,70 @@
+"""Argument conventions that the ops and the blocks share."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from adversharing.ops import native
+from adversharing.ops.registry import define
+
+
+def check_floating(x: Tensor, name: str = "x") -> None:
+    if x.dtype not in native.DTYPES:
+        raise TypeError(f"{name} is {x.dtype}; expected float32, float64, bfloat16 or float16")
+
+
+def check_sequence(x: Tensor, mask: Tensor | None) -> Tensor | None:
+    """Checks that x is `[batch, time, dim]`, and returns its mask as bool."""
+    if x.dim() != 3 or x.shape[2] == 0:
+        raise ValueError(f"x has shape {list(x.shape)}; expected [batch, time, dim] with dim > 0")
+    check_floating(x)
+    if mask is None:
+        return None
+    if not isinstance(mask, Tensor) or mask.is_floating_point() or mask.shape != x.shape[:2]:
+        got = f"{mask.dtype} {list(mask.shape)}" if isinstance(mask, Tensor) else type(mask).__name__
+        raise ValueError(
+            f"mask is {got}; expected a bool or integer tensor [batch, time] = "
+            f"{list(x.shape[:2])} that is true on real tokens"
+        )
+    if mask.device != x.device:
+        raise ValueError(f"mask is on {mask.device}; expected it on {x.device}, with x")
+    return mask.bool()
+
+
+def check_factor(value: float, name: str) -> float:
+    if not 0 <= value < math.inf:
+        raise ValueError(f"{name} is {value}; expected a finite number of at least 0")
+    return value
+
+
+def _checked_scale(scale: Tensor) -> Tensor:
+    if scale.is_cpu:
+        check_factor(scale.item(), "scale")
+    else:
+        torch._assert_async((scale >= 0) & scale.isfinite(), "scale must be finite and at least 0")
+    return scale.clone()
+
+
+_snapshot = define("checked_scale(Tensor scale) -> Tensor", _checked_scale, torch.empty_like)
+
+
+def as_scale(scale: float | Tensor, x: Tensor) -> Tensor:
+    """A gradient's scale as a 0-d tensor beside x, which later changes to `scale` do not reach."""
+    dtype = native.accumulator(x.dtype)
+    if not isinstance(scale, Tensor):
+        if not torch.compiler.is_compiling():
+            return torch.full((), check_factor(scale, "scale"), dtype=dtype, device=x.device)
+        # Arithmetic keeps a changing float symbolic, where torch.full would recompile for each.
+        scale = torch.ones((), dtype=dtype, device=x.device) * scale
+    if scale.dim() != 0:
+        raise ValueError(f"scale has shape {list(scale.shape)}; expected a number or a 0-d tensor")
+    return _snapshot(scale.detach()).to(x.device, dtype, non_blocking=scale.is_cpu)
+
+
+def autocast_dtype(x: Tensor) -> torch.dtype | None:
+    """The dtype in which autocast would multiply x, or None if it would leave x alone."""
+    kind = x.device.type
+    if kind == "meta" or x.dtype == torch.float64 or not torch.is_autocast_enabled(kind):
+        return None
+    return torch.get_autocast_dtype(kind)

@@ -1,0 +1,106 @@
+"""The one place where tensors become addresses and compiled kernels are called."""
+
+import ctypes
+import functools
+import os
+import warnings
+from typing import Any
+
+import torch
+from torch import Tensor
+
+try:
+    import adversharing._kernels as kernels
+except ModuleNotFoundError as error:
+    raise ImportError(
+        "adversharing's kernels are not built. If this is a checkout, run `pip install -e .` in it, "
+        "or start Python in another folder to use the installed copy."
+    ) from error
+
+Buffer = tuple[Tensor | None, torch.dtype, tuple[int, ...]]
+"""A tensor (or None for a null pointer), with the dtype and shape that the kernel will assume."""
+
+DTYPES = {torch.float32: 0, torch.float64: 1, torch.bfloat16: 2, torch.float16: 3}
+CPU = torch.device("cpu")
+
+_libtorch = ctypes.CDLL(torch._C.__file__)
+kernels.borrow_threads(
+    ctypes.cast(_libtorch.torch_parallel_for, ctypes.c_void_p).value or 0,
+    ctypes.cast(_libtorch.torch_get_num_threads, ctypes.c_void_p).value or 0,
+)
+
+_wanted = os.environ.get("ADVERSHARING_CPU_ISA") or kernels.isas[-1]
+if _wanted not in kernels.isas:
+    raise ImportError(f"ADVERSHARING_CPU_ISA is {_wanted!r}; this processor runs {kernels.isas}")
+isa = kernels.isas.index(_wanted)
+_HAS_CUDA = bool(kernels.cuda)
+
+
+def build_info() -> dict[str, Any]:
+    """How the kernels were built. `"cuda"` says whether the CUDA kernels are compiled in."""
+    return {
+        "cuda": _HAS_CUDA,
+        "cuda_architectures": kernels.cuda_architectures.split(),
+        "cpu_isa": kernels.isas[isa],
+        "compiler": kernels.compiler,
+    }
+
+
+def accumulator(dtype: torch.dtype) -> torch.dtype:
+    """The dtype in which values of `dtype` are summed."""
+    return torch.float64 if dtype == torch.float64 else torch.float32
+
+
+def serves(x: Tensor) -> bool:
+    """Whether there are kernels for x's device. Other devices take the ops' references."""
+    if x.is_cpu or (x.is_cuda and _HAS_CUDA and torch.version.hip is None):
+        return True
+    if x.is_cuda and not torch.compiler.is_compiling():
+        _warn_of_missing_cuda()
+    return False
+
+
+@functools.cache
+def _warn_of_missing_cuda() -> None:
+    warnings.warn(
+        "adversharing has no kernels for this GPU and is using plain PyTorch, which is slower. "
+        "For an NVIDIA GPU, reinstall it with nvcc on the PATH.",
+        stacklevel=4,
+    )
+
+
+def on_gpu(x: Tensor) -> bool:
+    """Whether x's kernels are the CUDA ones, which ops drive differently."""
+    return x.is_cuda
+
+
+def address(name: str, buffer: Buffer, device: torch.device, *, dense: bool = True) -> int:
+    """The tensor's address, once it is known to be what the kernel will take it for."""
+    tensor, dtype, shape = buffer
+    if tensor is None:
+        return 0
+    if tensor.dtype != dtype or tensor.shape != shape or tensor.device != device:
+        raise ValueError(
+            f"{name} is {tensor.dtype} {list(tensor.shape)} on {tensor.device}; "
+            f"expected {dtype} {list(shape)} on {device}"
+        )
+    if dense and not tensor.is_contiguous():
+        raise ValueError(f"{name} has strides {tensor.stride()}; expected a contiguous tensor")
+    return tensor.data_ptr()
+
+
+def describe(device: torch.device, **fields: int | Buffer) -> dict[str, int]:
+    """A kernel's fields as integers. The caller keeps the tensors alive until it has run."""
+    return {
+        name: address(name, value, device) if isinstance(value, tuple) else value
+        for name, value in fields.items()
+    }
+
+
+def run(kernel: str, device: torch.device, fields: dict[str, int]) -> None:
+    """Runs the kernel whose struct in `csrc/` has this name; on CUDA, in the current stream."""
+    if device.type == "cpu":
+        kernels.cpu[kernel](fields, isa)
+    else:
+        with torch.cuda.device(device):
+            kernels.cuda[kernel](fields, device.index, torch.cuda.current_stream().cuda_stream)

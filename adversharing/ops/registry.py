@@ -1,0 +1,109 @@
+"""Makes a Python function over kernels into an op that autograd and every tracer understand."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+_LIBRARY = torch.library.Library("adversharing", "DEF")
+_ORDINARY = (Tensor, torch.nn.Parameter)
+
+
+def is_traced() -> bool:
+    """Whether operations are being recorded or intercepted, so that none may bypass torch."""
+    return (
+        torch.compiler.is_compiling()
+        or torch._C._len_torch_dispatch_stack() > 0
+        or torch.jit.is_tracing()
+    )
+
+
+def is_plain(*values: Any) -> bool:
+    """Whether this is ordinary eager code on ordinary tensors, whose memory may be read."""
+    if is_traced() or torch._C._are_functorch_transforms_active():
+        return False
+    return all(
+        type(value) in _ORDINARY and not torch._C._functorch.is_functorch_wrapped_tensor(value)
+        for value in values
+        if isinstance(value, Tensor)
+    )
+
+
+def fake_rows(x: Tensor, *, static: bool) -> Any:
+    """How many rows an op saves for x: one per real token, or if `static`, one per position.
+
+    Ops are `static` while traced, so that no shape in a graph depends on the mask's values.
+    """
+    return x.shape[0] * x.shape[1] if static else torch.library.get_ctx().new_dynamic_size()
+
+
+def _save_nothing(ctx: Any, inputs: Any, output: Any) -> None:
+    pass
+
+
+def define(
+    schema: str,
+    kernel: Callable[..., Any],
+    fake: Callable[..., Any],
+    *,
+    setup_context: Callable[..., None] = _save_nothing,
+    backward: Callable[..., Any] | None = None,
+) -> Callable[..., Any]:
+    """Registers `torch.ops.adversharing.<name>` and returns the function to call it by.
+
+    Without `backward`, differentiating through the op raises. That is how ops which compute a
+    gradient refuse a second derivative.
+    """
+    name = schema.partition("(")[0]
+
+    def refuse(ctx: Any, *grads: Any) -> Any:
+        raise RuntimeError(
+            f"adversharing's {name} has no derivative: second derivatives are not supported. "
+            "Use the op's plain reference in adversharing.ops for them."
+        )
+
+    def refuse_forward_mode(ctx: Any, *tangents: Any) -> Any:
+        raise NotImplementedError(f"adversharing's {name} does not support forward-mode autograd")
+
+    def per_sample(info: Any, in_dims: tuple[int | None, ...], *args: Any) -> tuple[Any, Any]:
+        results = [
+            op(*(a if dim is None else a.select(dim, i) for a, dim in zip(args, in_dims, strict=True)))
+            for i in range(info.batch_size)
+        ]
+        if isinstance(results[0], Tensor):
+            return torch.stack(results), 0
+        # What is saved for the backward pass has a row per real token, and may have spare ones.
+        stacked = tuple(pad_sequence(list(parts), batch_first=True) for parts in zip(*results, strict=True))
+        return stacked, (0,) * len(stacked)
+
+    gradient = backward or refuse
+    _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+    op = getattr(torch.ops.adversharing, name).default
+    _LIBRARY.impl(name, kernel, "CompositeExplicitAutograd")
+    torch.library.register_fake(op, fake, lib=_LIBRARY)
+    torch.library.register_vmap(op, per_sample, lib=_LIBRARY)
+    torch.library.register_autograd(op, gradient, setup_context=setup_context, lib=_LIBRARY)
+
+    def forward_directly(ctx: Any, *args: Any) -> Any:
+        output = kernel(*args)
+        setup_context(ctx, args, output)
+        return output
+
+    def function(**methods: Callable[..., Any]) -> Any:
+        methods |= {"backward": gradient, "jvp": refuse_forward_mode}
+        members = {key: staticmethod(method) for key, method in methods.items()}
+        return type(name, (torch.autograd.Function,), {**members, "generate_vmap_rule": True})
+
+    # Skipping the dispatcher and setup_context's argument binding saves some 30 µs a call.
+    direct = function(forward=forward_directly)
+    # torch.func refuses an op's registered derivative, but accepts this.
+    transformable = function(forward=lambda *args: op(*args), setup_context=setup_context)
+
+    def call(*args: Any) -> Any:
+        if torch.compiler.is_compiling() and not torch._C._are_functorch_transforms_active():
+            return op(*args)
+        return (direct if is_plain(*args) else transformable).apply(*args)
+
+    return call

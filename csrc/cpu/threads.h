@@ -1,0 +1,55 @@
+// Threads are libtorch's, so that torch.set_num_threads is obeyed and no second pool competes.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <stdexcept>
+
+#include "contract.h"
+
+namespace ash {
+
+// torch_parallel_for and torch_get_num_threads from libtorch's stable C interface, set at import.
+inline int32_t (*torch_parallel_for)(int64_t, int64_t, int64_t, void (*)(int64_t, int64_t, void*),
+                                     void*);
+inline int32_t (*torch_get_num_threads)(uint32_t*);
+
+// How many threads are worth waking for this many cycles of work.
+inline int64_t threads_for(double cycles) {
+  constexpr double kCyclesPerThread = 16384;
+  uint32_t available = 1;
+  torch_get_num_threads(&available);
+  return static_cast<int64_t>(std::clamp<double>(cycles / kCyclesPerThread, 1, available));
+}
+
+// Runs body(0) ... body(tasks - 1). Threads take the next task when free, since rows are ragged.
+template <class Body>
+void parallel(int64_t tasks, int64_t threads, Body body) {
+  struct Queue {
+    Body& body;
+    int64_t tasks;
+    std::atomic<int64_t> next{0};
+  } queue{body, tasks};
+  const auto drain = [](int64_t, int64_t, void* context) {
+    Queue& queue = *static_cast<Queue*>(context);
+    for (int64_t task; (task = queue.next++) < queue.tasks;) queue.body(task);
+  };
+  threads = std::min(threads, tasks);
+  if (threads <= 1) return drain(0, 1, &queue);
+  if (torch_parallel_for(0, threads, 1, drain, &queue)) {
+    throw std::runtime_error("a CPU kernel's thread failed, most likely for lack of memory");
+  }
+}
+
+// Runs body(begin, end) over [0, size) in a few pieces per thread.
+template <class Body>
+void parallel_ranges(int64_t size, double cycles_each, Body body) {
+  if (size == 0) return;
+  const int64_t threads = threads_for(size * cycles_each);
+  const int64_t piece = ceil_div(size, threads == 1 ? 1 : threads * 8);
+  parallel(ceil_div(size, piece), threads,
+           [&](int64_t task) { body(task * piece, std::min(size, (task + 1) * piece)); });
+}
+
+}  // namespace ash
