@@ -44,7 +44,9 @@ def cuda_targets() -> list[str]:
         match = re.fullmatch(r"(\d+)\.(\d[af]?)(\+PTX)?", entry)
         if not match:
             sys.exit(f"TORCH_CUDA_ARCH_LIST holds {entry!r}; expected entries like 8.0 or 9.0+PTX")
-        targets += [f"{kind}_{match[1]}{match[2]}" for kind in ["sm", "compute"][: 1 + bool(match[3])]]
+        targets += [
+            f"{kind}_{match[1]}{match[2]}" for kind in ["sm", "compute"][: 1 + bool(match[3])]
+        ]
     return list(dict.fromkeys(targets))
 
 
@@ -70,7 +72,9 @@ def write_build_file(writer: ninja.Writer, library: Path) -> None:
         targets = cuda_targets()
         codes = [f"-gencode=arch=compute_{name.split('_')[1]},code={name}" for name in targets]
         command = [nvcc, *common, *codes, f"-Xcompiler={','.join(host)}"]
-        jobs |= {f"{source.stem}.cu.o": (source, command) for source in sorted(CSRC.glob("cuda/*.cu"))}
+        jobs |= {
+            f"{source.stem}.cu.o": (source, command) for source in sorted(CSRC.glob("cuda/*.cu"))
+        }
         bind.append(f'-DASH_CUDA_ARCHITECTURES="{" ".join(targets)}"')
         # Hidden, so that torch's own CUDA runtime and this one never answer each other's calls.
         link = [nvcc, "-shared", "-cudart=static", *codes, "-Xlinker=--exclude-libs=ALL"]
@@ -79,8 +83,12 @@ def write_build_file(writer: ninja.Writer, library: Path) -> None:
     writer.rule("compile", "$run -MD -MF $out.d -c $in -o $out", depfile="$out.d", deps="gcc")
     writer.rule("link", "$run $in -o $out")
     for output, (source, command) in jobs.items():
-        writer.build(output, "compile", str(source), variables={"run": ninja.escape(shlex.join(command))})
-    writer.build(str(library), "link", list(jobs), variables={"run": ninja.escape(shlex.join(link))})
+        writer.build(
+            output, "compile", str(source), variables={"run": ninja.escape(shlex.join(command))}
+        )
+    writer.build(
+        str(library), "link", list(jobs), variables={"run": ninja.escape(shlex.join(link))}
+    )
 
 
 class NinjaBuild(build_ext):

@@ -1,2 +1,13 @@
-from adversharing.blocks.recurrent import BiLSTM, GRU
+"""Share one model across languages, tasks and domains, without the largest taking it over."""
+
+from adversharing import functional
+from adversharing.blocks.adversary import Adversary, AdversaryOutput, Verdict
 from adversharing.blocks.attention_sum import AttentionSum
+from adversharing.blocks.gradient_reversal import GradientReversal
+from adversharing.blocks.ramp import Ramp, tie_ramps
+from adversharing.blocks.recurrent import GRU, BiLSTM
+from adversharing.blocks.samples import Samples
+from adversharing.blocks.shared_encoder_grid import GridOutput, SharedEncoderGrid
+from adversharing.blocks.wasserstein_critic import WassersteinCritic
+from adversharing.diagnostics import ProbeResult, probe
+from adversharing.ops.native import build_info

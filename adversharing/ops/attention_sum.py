@@ -177,7 +177,11 @@ def _forward(
         query=(query, wide, (key_dim,)),
         pooled=(pooled, wide, (batch, dim)),
         weights=(weights, wide, (batch, time)),
-        scratch=(pooled.new_empty(scratch_size) if native.on_gpu(x) else None, wide, (scratch_size,)),
+        scratch=(
+            pooled.new_empty(scratch_size) if native.on_gpu(x) else None,
+            wide,
+            (scratch_size,),
+        ),
     )
     return pooled, weights, keys
 
@@ -243,7 +247,9 @@ def _backward(
     return grad_x, grad_query.sum(0), grad_weight, grad_bias
 
 
-def _fake_forward(x: Tensor, query: Tensor, weight: Tensor | None, *rest: Any) -> tuple[Tensor, ...]:
+def _fake_forward(
+    x: Tensor, query: Tensor, weight: Tensor | None, *rest: Any
+) -> tuple[Tensor, ...]:
     batch, time, dim = x.shape
     keys = x.new_empty(0 if weight is None else (fake_rows(x, static=rest[-1]), weight.shape[0]))
     return query.new_empty(batch, dim), query.new_empty(batch, time), keys
@@ -270,7 +276,9 @@ def _gradients(ctx: Any, grad_pooled: Tensor | None, grad_weights: Tensor | None
     saved, wanted = ctx.saved_tensors, ctx.needs_input_grad
     if grad_pooled is None:
         grad_pooled = torch.zeros_like(saved[5])
-    grads = _attention_sum_backward(grad_pooled, grad_weights, *saved, wanted[0], wanted[2] or wanted[3])
+    grads = _attention_sum_backward(
+        grad_pooled, grad_weights, *saved, wanted[0], wanted[2] or wanted[3]
+    )
     return *(grad if want else None for grad, want in zip(grads, wanted, strict=False)), *[None] * 3
 
 

@@ -22,7 +22,9 @@ def check_sequence(x: Tensor, mask: Tensor | None) -> Tensor | None:
     if mask is None:
         return None
     if not isinstance(mask, Tensor) or mask.is_floating_point() or mask.shape != x.shape[:2]:
-        got = f"{mask.dtype} {list(mask.shape)}" if isinstance(mask, Tensor) else type(mask).__name__
+        got = (
+            f"{mask.dtype} {list(mask.shape)}" if isinstance(mask, Tensor) else type(mask).__name__
+        )
         raise ValueError(
             f"mask is {got}; expected a bool or integer tensor [batch, time] = "
             f"{list(x.shape[:2])} that is true on real tokens"

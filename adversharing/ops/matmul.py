@@ -1,26 +1,35 @@
-"""The large products inside other ops. Not differentiable, and never touched by autocast."""
+"""Large matrix products: torch's, except on processors where our own kernel is faster."""
+
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from adversharing.ops import native
+from adversharing.ops.registry import is_plain
+
+_own_kernel_wins = native.kernels.outruns_blas and native.kernels.isas[native.isa] == "avx512"
+_SMALLEST_BATCHED = (
+    2**21
+)  # multiply-adds; under this, a call for each matrix costs more than it saves
 
 
 def matmul(
-    a: Tensor, b: Tensor, bias: Tensor | None = None, *, out: Tensor | None = None, add: bool = False
+    a: Tensor,
+    b: Tensor,
+    bias: Tensor | None = None,
+    *,
+    out: Tensor | None = None,
+    add: bool = False,
 ) -> Tensor:
-    """`a @ b + bias`, or with `add`, `out += a @ b`."""
+    """`a @ b + bias`, or with `add`, `out += a @ b`. Hidden from autograd and autocast."""
     if out is None:
         out = a.new_empty(a.shape[0], b.shape[1])
-    if _own_kernel_wins() and a.is_cpu and a.dtype == torch.float32 and _fits(a, b, out):
+    if _own_kernel_wins and a.is_cpu and a.dtype == torch.float32 and _fits(a, b, out):
         return fused_matmul(a, b, bias, out, add)
     if add or bias is not None:
         return torch.addmm(out if bias is None else bias, a, b, out=out)
     return torch.mm(a, b, out=out)
-
-
-def _own_kernel_wins() -> bool:
-    return native.kernels.outruns_blas and native.kernels.isas[native.isa] == "avx512"
 
 
 def _fits(a: Tensor, b: Tensor, out: Tensor) -> bool:
@@ -30,9 +39,42 @@ def _fits(a: Tensor, b: Tensor, out: Tensor) -> bool:
 def fused_matmul(a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor, add: bool) -> Tensor:
     (m, k), n = a.shape, b.shape[1]
     bias = None if bias is None else bias.contiguous()
-    fields = native.describe(native.CPU, m=m, n=n, k=k, accumulate=add, bias=(bias, torch.float32, (n,)))
+    fields = native.describe(
+        native.CPU, m=m, n=n, k=k, accumulate=add, bias=(bias, torch.float32, (n,))
+    )
     for name, matrix, shape in (("a", a, (m, k)), ("b", b, (k, n)), ("c", out, (m, n))):
         fields[name] = native.address(name, (matrix, torch.float32, shape), native.CPU, dense=False)
         fields[f"{name}_row"], fields[f"{name}_col"] = matrix.stride()
     native.run("Matmul", native.CPU, fields)
     return out
+
+
+def batched_product(a: Tensor, b: Tensor) -> Tensor:
+    """`torch.bmm`, differentiable, on our own kernel where that is faster."""
+    own = _own_kernel_wins and a.is_cpu and a.dtype == b.dtype == torch.float32 and is_plain(a, b)
+    if own and a.shape[1] * a.shape[2] * b.shape[2] >= _SMALLEST_BATCHED:
+        return _BatchedProduct.apply(a, b)
+    return torch.bmm(a, b)
+
+
+class _BatchedProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, a: Tensor, b: Tensor) -> Tensor:
+        ctx.save_for_backward(a, b)
+        out = a.new_empty(*a.shape[:2], b.shape[2])
+        for left, right, result in zip(
+            a.detach().unbind(), b.detach().unbind(), out.unbind(), strict=True
+        ):
+            matmul(left, right, out=result)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        (a, b), grad_a, grad_b = ctx.saved_tensors, None, None
+        if ctx.needs_input_grad[0]:
+            grad_a = batched_product(grad, b.mT)
+        if ctx.needs_input_grad[1]:  # In b's own layout, so that nothing has to transpose it.
+            grad_b = (
+                batched_product(a.mT, grad) if b.is_contiguous() else batched_product(grad.mT, a).mT
+            )
+        return grad_a, grad_b

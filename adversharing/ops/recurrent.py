@@ -52,7 +52,9 @@ def recurrent(
     if not native.serves(x):
         return reference(cell, x, parameters, mask=mask, keep=keep, last_only=last_only)
     both = [*parameters, None, None, None, None][:8]
-    return _recurrent(x, *both, mask, keep, cell, last_only, torch.is_grad_enabled(), is_traced())[0]
+    return _recurrent(x, *both, mask, keep, cell, last_only, torch.is_grad_enabled(), is_traced())[
+        0
+    ]
 
 
 def reference(

@@ -37,5 +37,7 @@ def cudnn_recurrent(
             states, last = torch.gru(packing.pack(x), sizes, start, flat, *settings)
     if last_only:
         rows = packing.parts["order"][: packing.alive(0)]
-        return x.new_zeros(len(x), directions * hidden).index_copy(0, rows, torch.cat(last.unbind(), 1))
+        return x.new_zeros(len(x), directions * hidden).index_copy(
+            0, rows, torch.cat(last.unbind(), 1)
+        )
     return packing.unpack(torch.nn.functional.pad(states, (0, 0, 0, 1)))

@@ -76,7 +76,11 @@ def scan_backward(
         keep,
         last_only=last_only,
         tape=(tape, x.dtype, (count, directions, native.kernels.tape_width * hidden)),
-        grad_output=(grad.contiguous(), x.dtype, (*x.shape[: 1 if last_only else 2], directions * hidden)),
+        grad_output=(
+            grad.contiguous(),
+            x.dtype,
+            (*x.shape[: 1 if last_only else 2], directions * hidden),
+        ),
         grad_gates=(grad_gates, x.dtype, grad_gates.shape),
     )
 

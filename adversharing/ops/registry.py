@@ -69,13 +69,20 @@ def define(
 
     def per_sample(info: Any, in_dims: tuple[int | None, ...], *args: Any) -> tuple[Any, Any]:
         results = [
-            op(*(a if dim is None else a.select(dim, i) for a, dim in zip(args, in_dims, strict=True)))
+            op(
+                *(
+                    a if dim is None else a.select(dim, i)
+                    for a, dim in zip(args, in_dims, strict=True)
+                )
+            )
             for i in range(info.batch_size)
         ]
         if isinstance(results[0], Tensor):
             return torch.stack(results), 0
         # What is saved for the backward pass has a row per real token, and may have spare ones.
-        stacked = tuple(pad_sequence(list(parts), batch_first=True) for parts in zip(*results, strict=True))
+        stacked = tuple(
+            pad_sequence(list(parts), batch_first=True) for parts in zip(*results, strict=True)
+        )
         return stacked, (0,) * len(stacked)
 
     gradient = backward or refuse

@@ -1,0 +1,101 @@
+"""Sorts a batch by encoder, and puts the results back in order."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from adversharing.blocks.names import Choice, Names
+from adversharing.ops.native import CPU
+
+
+class Routing:
+    """Where one side of a grid sends each sample.
+
+    Attributes:
+        groups: For each encoder with samples, the names that it serves and their samples' places.
+    """
+
+    @torch.compiler.disable
+    def __init__(
+        self,
+        names: Names,
+        choice: Choice,
+        encoder_of: Mapping[str, str],
+        batch: int,
+        device: torch.device,
+    ) -> None:
+        self.names = names
+        self.chosen: list[int] = names.indices(choice, batch, CPU).tolist()
+        places: dict[int, list[int]] = {} if batch else {0: []}
+        for place, index in enumerate(self.chosen):
+            places.setdefault(index, []).append(place)
+        groups: dict[str, dict[str, list[int]]] = {}
+        for index in sorted(places):
+            name = names.names[index]
+            groups.setdefault(encoder_of[name], {})[name] = places[index]
+
+        self.groups = [
+            {
+                name: torch.tensor(samples, dtype=torch.int64, device=CPU)
+                for name, samples in group.items()
+            }
+            for group in groups.values()
+        ]
+        self.sizes = [sum(map(len, group.values())) for group in groups.values()]
+        order = [
+            place for group in groups.values() for samples in group.values() for place in samples
+        ]
+        self.permutation: tuple[Tensor, Tensor] | None = None
+        if order != list(range(batch)):
+            forward = torch.tensor(order, device=device)
+            self.permutation = forward, forward.argsort()
+
+    def split(self, x: Tensor | None) -> Sequence[Any]:
+        """Each group's samples of x."""
+        if x is None:
+            return [None] * len(self.sizes)
+        if self.permutation:
+            x = _permute(x, *self.permutation)
+        return x.split(self.sizes) if len(self.sizes) > 1 else [x]
+
+    def merge(self, parts: list[Tensor]) -> Tensor:
+        """Joins a result for each name in `groups`."""
+        if len({part.shape[1:] for part in parts}) > 1:
+            names = [name for group in self.groups for name in group]
+            shapes = {name: list(part.shape[1:]) for name, part in zip(names, parts, strict=True)}
+            raise ValueError(
+                f"the {self.names.noun}s' outputs are shaped {shapes}; expected one shape"
+            )
+        joined = torch.cat(parts) if len(parts) > 1 else parts[0]
+        return _permute(joined, *self.permutation[::-1]) if self.permutation else joined
+
+    @torch.compiler.disable
+    def choices(self, samples: Tensor, domains: Names) -> Tensor:
+        """What these samples chose, as indices into an adversary's domains."""
+        chosen = [self.chosen[place] for place in samples.tolist()]
+        keys = [self.names.names[index] for index in chosen] if domains.named else chosen
+        return domains.indices(keys, len(chosen), CPU)
+
+
+class _Permute(torch.autograd.Function):
+    """`index_select` for a permutation, whose gradient is a copy too and needs no accumulation."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(x: Tensor, order: Tensor, inverse: Tensor) -> Tensor:
+        return x.index_select(0, order)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        ctx.save_for_backward(inputs[2])
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        return grad.index_select(0, ctx.saved_tensors[0]), None, None
+
+
+def _permute(x: Tensor, order: Tensor, inverse: Tensor) -> Tensor:
+    return _Permute.apply(x, order, inverse) if x.requires_grad else x.index_select(0, order)

@@ -1,0 +1,13 @@
+"""Multilingual addressee and response selection: `train`, `load`, and the model that they return."""
+
+from adversharing.errors import require_training
+
+require_training()
+
+from adversharing.chat.scores import ChatScores
+from adversharing.chat.selector import ChatSelector, Selection, load
+from adversharing.chat.settings import ChatSettings
+from adversharing.chat.training import train
+from adversharing.data.chats import ChatLayout
+
+__all__ = ["ChatLayout", "ChatScores", "ChatSelector", "ChatSettings", "Selection", "load", "train"]

@@ -1,0 +1,55 @@
+"""Turns a corpus's samples into the chat model's input."""
+
+from array import array
+
+import numpy as np
+import torch
+
+from adversharing.chat.samples import Corpus, Windows
+from adversharing.chat.surface import Overlaps, Rarities, habits
+from adversharing.chat.vocabulary import Vocabulary
+from adversharing.models.chat import ChatBatch
+
+
+class Batcher:
+    """Tokenises each distinct text once. Texts are cut to `max_words`, and `cut` counts those."""
+
+    def __init__(
+        self, corpus: Corpus, vocabulary: Vocabulary, rarities: Rarities, max_words: int
+    ) -> None:
+        self.corpus, self.cut = corpus, 0
+        ids, lengths = array("i"), array("i")
+        for text in vocabulary.encode(corpus.texts, corpus.text_languages):
+            self.cut += len(text) > max_words
+            ids.extend(text[:max_words])
+            lengths.append(min(len(text), max_words))
+        self.ids, self.lengths = np.append(ids, np.int32(0)), np.asarray(lengths)
+        self.starts = self.lengths.cumsum() - self.lengths
+        self.habits = habits(corpus.texts)
+        self.overlaps = Overlaps(corpus.texts, corpus.text_languages, rarities)
+
+    def batch(self, windows: Windows, candidates: np.ndarray, language: np.ndarray) -> ChatBatch:
+        """`candidates` are texts' numbers, or -1 where a sample has fewer than the others."""
+        offered = candidates.clip(0)
+        texts, places = np.unique(np.concatenate([windows.texts, offered], 1), return_inverse=True)
+        steps = np.arange(self.lengths[texts].max(initial=1))
+        word_mask = steps < self.lengths[texts, None]
+        ids = self.ids[np.where(word_mask, self.starts[texts, None] + steps, -1)]
+        distinct, words = np.unique(ids, return_inverse=True)
+        size = windows.texts.shape[1]
+        arrays = (
+            distinct.astype(np.int64),
+            words,
+            word_mask,
+            self.habits[texts],
+            places[:, :size],
+            windows.mask,
+            windows.speakers,
+            windows.addressees,
+            windows.people >= 0,
+            places[:, size:],
+            candidates >= 0,
+            self.overlaps.between(offered, windows.texts),
+            language,
+        )
+        return ChatBatch(*map(torch.from_numpy, arrays))

@@ -1,0 +1,1 @@
+write_chat_report = None

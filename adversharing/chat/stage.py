@@ -1,0 +1,90 @@
+"""One stretch of a chat model's training, on some of its languages."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from adversharing.chat.batches import Batcher
+from adversharing.chat.selector import ChatSelector, Exam
+from adversharing.models.chat import log_probabilities
+from adversharing.training.loop import DevScore, Metrics
+from adversharing.training.workers import Workers
+
+_WITHOUT_ADDRESSEE = 0.2  # the weight of choosing a response alone, which `predict` can need
+
+
+class ChatStage:
+    """Each step takes `batch_size` samples of every language; smaller ones come round more often.
+
+    Args:
+        samples: Each language's.
+        pace: How many samples of each language make an epoch.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        selector: ChatSelector,
+        batcher: Batcher,
+        samples: list[np.ndarray],
+        dev: Exam,
+        *,
+        pace: int,
+        epochs: int,
+        criticise: bool = False,
+    ) -> None:
+        self.name, self.selector, self.batcher = name, selector, batcher
+        self.samples, self.pace, self.criticise = samples, pace, criticise
+        self.settings, corpus = selector.settings, batcher.corpus
+        own = np.isin(corpus.language[dev.lines], [corpus.language[lines[0]] for lines in samples])
+        self.dev = Exam(*(part[own] for part in dev))
+        self.steps_per_epoch = -(-pace // self.settings.batch_size)
+        self.epochs = self.settings.epochs_for(self.steps_per_epoch, epochs)
+
+    def plan(self, rng: np.random.Generator) -> list[np.ndarray]:
+        def shuffled(lines: np.ndarray) -> np.ndarray:
+            length = self.settings.run_length
+            runs = (np.arange(len(lines)) + rng.integers(length)) // length
+            return lines[np.argsort(rng.permutation(runs[-1] + 1)[runs], kind="stable")]
+
+        streams = [
+            np.concatenate([shuffled(lines) for _ in range(-(-self.pace // len(lines)))])[
+                : self.pace
+            ]
+            for lines in self.samples
+        ]
+        return [
+            part.flatten() for part in np.array_split(np.stack(streams), self.steps_per_epoch, 1)
+        ]
+
+    def passes(
+        self, model: nn.Module, samples: np.ndarray, rng: np.random.Generator
+    ) -> Iterator[tuple[Tensor, Metrics]]:
+        corpus, settings, device = self.batcher.corpus, self.settings, self.selector.device
+        windows = corpus.windows(samples, settings.context)
+        candidates, truths = corpus.draw_candidates(
+            samples, settings.candidates, settings.context, rng
+        )
+        batch = self.batcher.batch(windows, candidates, corpus.language[samples]).to(device)
+        truth, target = (torch.from_numpy(array).to(device) for array in (truths, windows.target))
+
+        output = model(batch, criticise=self.criticise)
+        chances = log_probabilities(output.scores, batch).flatten(1)
+        # Half for the addressee and half for the response, as in the paper's code.
+        loss = nn.functional.nll_loss(chances, target * settings.candidates + truth) / 2
+        metrics = {"train/loss": (loss.item() * len(samples), float(len(samples)))}
+        if settings.model == "joint":
+            loss = loss + _WITHOUT_ADDRESSEE * nn.functional.cross_entropy(
+                output.scores[:, 0], truth
+            )
+        if output.critic_loss is not None:
+            loss = loss + output.critic_loss
+            metrics["train/distance"] = (output.distance.item(), 1.0)
+        yield loss, metrics
+
+    def score(self, workers: Workers) -> DevScore:
+        scores = self.selector.score(self.batcher, self.dev, workers)
+        parts = {f"{cell.language} ADR-RES": cell.systems["model"].adr_res for cell in scores.cells}
+        return DevScore(scores.macro.adr_res, scores.loss, parts)

@@ -1,0 +1,247 @@
+"""Trains a chat model by any of the paper's four methods."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from adversharing import WassersteinCritic
+from adversharing.chat.batches import Batcher
+from adversharing.chat.report import write_chat_report
+from adversharing.chat.samples import Corpus
+from adversharing.chat.selector import ChatSelector, Exam, describe_skipped, load, set_exam
+from adversharing.chat.settings import PRESETS, ChatSettings
+from adversharing.chat.stage import ChatStage
+from adversharing.chat.vocabulary import Subwords, Vocabulary, Words
+from adversharing.data.chats import ChatLayout, Chats, read_chats
+from adversharing.errors import InputError
+from adversharing.models.chat import ChatArchitecture, build_model
+from adversharing.models.embeddings import SparseTable
+from adversharing.models.pretrained import download
+from adversharing.training.loop import Run, RunOptions, run_id, seeded
+from adversharing.training.settings import from_preset
+
+_HELD_OUT = 0.05
+
+
+def train(
+    chats: Chats,
+    *,
+    dev: Chats | None = None,
+    extra: Chats | None = None,
+    out: str | os.PathLike[str] | None = None,
+    language: str | None = None,
+    layout: ChatLayout = ChatLayout(),
+    vectors: Sequence[str] = (),
+    embedding: str | None = None,
+    start: ChatSelector | str | os.PathLike[str] | None = None,
+    preset: str = "default",
+    resume: bool = False,
+    overwrite: bool = False,
+    trackers: Sequence[str] = (),
+    quiet: bool = False,
+    **changes: Any,
+) -> ChatSelector:
+    """Returns the model with the best dev score, and saves it with a report if there is an `out`.
+
+    Args:
+        chats: Files, folders or records. A string may be `LANG=PATH`.
+        dev: Likewise. Languages without any have part of their documents held out.
+        extra: More to train on and never to hold out, such as machine translations.
+        language: That of documents which name none, or `auto` to detect it.
+        vectors: Word vector files, each `LANG=PATH` or a path to one with `en:word` prefixes.
+        embedding: A Hugging Face model whose embedding table serves as the word vectors.
+        start: A model to use in place of the first stage. Its architecture is kept.
+        preset: `default` or `paper`.
+        trackers: Accelerate's names for where else to send metrics, such as `tensorboard`.
+        **changes: Any of `ChatSettings`.
+    """
+    if start is not None:
+        start = start if isinstance(start, ChatSelector) else load(start, device="cpu")
+        changes = start.settings.model_dump(include=set(ChatArchitecture.model_fields)) | changes
+    settings = from_preset(PRESETS, preset, changes)
+    options = RunOptions(None if out is None else Path(out), resume, overwrite, trackers, quiet)
+    corpus, samples, exam, skipped = _read(
+        chats, extra, dev, layout.with_language(language), settings
+    )
+    counts = ", ".join(f"{name} {len(lines):,}" for name, lines in samples.items())
+    options.say(
+        f"Training samples: {counts}; dev: {len(exam.lines):,}. {describe_skipped(skipped)}"
+    )
+    sources, targets = _roles(settings, samples, corpus.languages, start is not None)
+
+    with seeded(settings.seed, options.workers.device):
+        files = [vectors] if isinstance(vectors, str) else vectors
+        vocabulary, table = _embeddings(corpus, settings, files, embedding, start, layout.encoding)
+        model = build_model(table, settings)
+        if start is not None:
+            try:
+                model.load_state_dict(start.saved().weights | {"table.weight": table.weight})
+            except RuntimeError as error:
+                raise InputError(
+                    "the settings or the vectors do not fit the model to start from"
+                ) from error
+        batcher = Batcher(corpus, vocabulary, start.rarities if start else {}, settings.max_words)
+        options.say(
+            f"{batcher.cut:,} of {len(corpus.texts):,} texts are cut to {settings.max_words} words"
+        )
+        # A language that has vectors and no text yet gives all its words the same rarity.
+        untrained = (
+            {name: {"": 1.0} for name in vocabulary.words} if isinstance(vocabulary, Words) else {}
+        )
+        selector = ChatSelector(model, vocabulary, untrained | batcher.overlaps.rarities, settings)
+
+        def stage(name: str, languages: list[str], pacing: list[str], epochs: int) -> ChatStage:
+            pace = max(len(samples[language]) for language in pacing)
+            own = [samples[language] for language in languages]
+            return ChatStage(
+                name,
+                selector,
+                batcher,
+                own,
+                exam,
+                pace=pace,
+                epochs=epochs,
+                criticise=name == "wgan",
+            )
+
+        stages = [] if start and targets else [stage("source", sources, sources, settings.epochs)]
+        if targets:
+            languages = targets if settings.method == "fine-tune" else sources + targets
+            stages.append(stage(settings.method, languages, targets, settings.transfer_epochs))
+        if targets and settings.method == "wgan":
+            with seeded(settings.seed + 1, options.workers.device):
+                model.critic = _critic(settings, corpus.languages, sources)
+
+        data = [corpus.texts, corpus.text.tobytes(), corpus.addressee.tobytes(), corpus.languages]
+        identity = run_id(settings, [*data, exam.lines.tobytes(), files, embedding, start is None])
+        history = Run(model, "chat", settings, options, identity, selector.saved).fit(stages)
+    model.critic = None
+    if options.writes_to:
+        write_chat_report(options.writes_to, selector, batcher, exam, history)
+    return selector
+
+
+def _read(
+    chats: Chats, extra: Chats | None, dev: Chats | None, layout: ChatLayout, settings: ChatSettings
+) -> tuple[Corpus, dict[str, np.ndarray], Exam, Counter[str]]:
+    """One corpus of everything, each language's training samples, and the dev samples."""
+    skipped = Counter[str]()
+    parts = [
+        [] if part is None else read_chats(part, layout, skipped) for part in (chats, extra, dev)
+    ]
+    corpus = Corpus([document for part in parts for document in part], skipped)
+    part_of = np.repeat(["train", "extra", "dev"], [len(part) for part in parts])[
+        corpus.document[corpus.samples]
+    ]
+    for index in range(len(corpus.languages)):
+        own = corpus.language[corpus.samples] == index
+        if not (own & (part_of == "dev")).any():
+            eligible = np.flatnonzero(own & (part_of == "train"))
+            part_of[eligible[_held_out(corpus.document[corpus.samples[eligible]])]] = "dev"
+
+    lines = corpus.with_enough_candidates(
+        corpus.samples[part_of != "dev"], settings.candidates, skipped
+    )
+    near = corpus.addressee_in_window(lines, settings.context)
+    skipped[f"address someone who is silent in the last {settings.context} lines"] += int(
+        (~near).sum()
+    )
+    lines = lines[near]
+    if not len(lines):
+        raise InputError(f"there is no sample to train on. {describe_skipped(skipped)}")
+    samples = {
+        corpus.languages[i]: lines[corpus.language[lines] == i]
+        for i in np.unique(corpus.language[lines])
+    }
+    exam = set_exam(corpus, corpus.samples[part_of == "dev"], None, settings.context, skipped)
+    if unscored := sorted(
+        set(samples) - {corpus.languages[i] for i in np.unique(corpus.language[exam.lines])}
+    ):
+        raise InputError(f"{unscored} have too few samples to hold any out; give some with --dev")
+    return corpus, samples, exam, skipped
+
+
+def _held_out(documents: np.ndarray) -> np.ndarray:
+    """Whole documents where there are many, the same for every seed; and else the last samples."""
+    distinct = np.unique(documents)
+    if len(distinct) >= 1 / _HELD_OUT:
+        return np.isin(
+            documents,
+            np.random.default_rng(0).permutation(distinct)[: int(len(distinct) * _HELD_OUT)],
+        )
+    return np.arange(len(documents)) >= max(1, int(len(documents) * (1 - 2 * _HELD_OUT)))
+
+
+def _roles(
+    settings: ChatSettings, samples: dict[str, np.ndarray], known: list[str], started: bool
+) -> tuple[list[str], list[str]]:
+    """The source languages, and the targets that are to be trained on."""
+    sources, targets = list(dict.fromkeys(settings.sources)), list(dict.fromkeys(settings.targets))
+    needs_source = not (started and settings.method == "fine-tune")
+    others = [name for name in samples if name not in targets]
+    if not sources and others and (needs_source or len(others) > 1):
+        sources = [max(others, key=lambda name: len(samples[name]))]
+    targets = targets or [name for name in samples if name not in sources]
+    if both := [name for name in sources if name in targets]:
+        raise InputError(f"{both} are both sources and targets; expected one or the other")
+    if settings.method == "source-only":
+        targets = []
+    if missing := [name for name in sources * needs_source + targets if name not in samples]:
+        raise InputError(f"there are no training samples in {missing}; the files hold {known}")
+    if needs_source and not sources:
+        raise InputError(f"all of {list(samples)} are targets; expected a source language too")
+    return sources, targets
+
+
+def _embeddings(
+    corpus: Corpus,
+    settings: ChatSettings,
+    files: Sequence[str],
+    embedding: str | None,
+    start: ChatSelector | None,
+    encoding: str,
+) -> tuple[Vocabulary, SparseTable]:
+    vocabulary: Vocabulary
+    frozen = not settings.train_vectors
+    if files and embedding:
+        raise InputError("there are both vector files and an embedding model; give one of them")
+    if (
+        files
+        and start is not None
+        and not (isinstance(start.vocabulary, Words) and start.vectors_frozen)
+    ):
+        raise InputError("vectors can be swapped only into a model that was trained on frozen ones")
+    if files:
+        vocabulary, rows = Words.read(
+            files, corpus.texts, corpus.text_languages, settings.spare_words, encoding
+        )
+    elif start is not None:
+        vocabulary, rows = start.vocabulary, start.model.table.weight.detach().cpu()
+        frozen &= start.vectors_frozen
+        rows = rows if frozen else rows.clone()
+    elif embedding:
+        pretrained = download(embedding)
+        vocabulary, rows = Subwords(pretrained.tokenizer, len(pretrained.table)), pretrained.table
+    else:
+        vocabulary, frozen = Subwords.learn(corpus.texts, settings.vocabulary_size), False
+        rows = torch.randn(len(vocabulary), settings.embedding_size) * 0.1
+    return vocabulary, SparseTable(rows, frozen=frozen)
+
+
+def _critic(settings: ChatSettings, languages: list[str], sources: list[str]) -> WassersteinCritic:
+    return WassersteinCritic(
+        2 * settings.hidden_size,
+        languages,
+        sources=sources,
+        lipschitz=settings.lipschitz,
+        weight=settings.critic_weight,
+        bound=settings.critic_bound,
+        hidden=settings.hidden_size,
+        shared=False,
+        critic_steps=settings.critic_steps,
+    )

@@ -1,0 +1,1 @@
+"""Reads users' files, and turns text into tensors."""

@@ -1,0 +1,63 @@
+"""Texts as sequences of tokens that are each a bag of feature ids."""
+
+from array import array
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import torch
+
+from adversharing.models.embeddings import Bags
+
+
+def spans(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """`range(start, start + size)` for each pair, end to end."""
+    ends = sizes.cumsum()
+    return np.repeat(starts - ends + sizes, sizes) + np.arange(ends[-1] if len(ends) else 0)
+
+
+class EncodedTexts:
+    """Texts that are tokenised once and batched many times. Tokens past `max_tokens` are cut."""
+
+    def __init__(self, texts: Iterable[Sequence[Sequence[int]]], max_tokens: int) -> None:
+        ids, sizes, lengths, self.cut = array("i"), array("i"), array("i"), 0
+        for tokens in texts:
+            self.cut += len(tokens) > max_tokens
+            lengths.append(min(len(tokens), max_tokens))
+            for bag in tokens[:max_tokens]:
+                ids.extend(bag)
+                sizes.append(len(bag))
+        self.ids, self.sizes, self.lengths = (np.asarray(a) for a in (ids, sizes, lengths))
+        self.first_id = self.sizes.cumsum() - self.sizes
+        self.first_token = self.lengths.cumsum() - self.lengths
+
+    def bags(
+        self,
+        texts: np.ndarray,
+        rng: np.random.Generator | None = None,
+        feature_dropout: float = 0.0,
+        word_dropout: float = 0.0,
+    ) -> Bags:
+        """With `rng`, drops single features and whole tokens' features at these rates."""
+        lengths = self.lengths[texts]
+        tokens = spans(self.first_token[texts], lengths)
+        sizes = self.sizes[tokens]
+        ids, owners = (
+            self.ids[spans(self.first_id[tokens], sizes)],
+            np.repeat(np.arange(len(tokens)), sizes),
+        )
+        # Bags of any size then start out with the same variance.
+        weights = np.maximum(sizes, 1).astype(np.float32) ** -0.5
+        if rng is not None and (feature_dropout or word_dropout):
+            kept = (rng.random(len(ids)) >= feature_dropout) & (
+                rng.random(len(tokens)) >= word_dropout
+            )[owners]
+            ids, owners, weights = ids[kept], owners[kept], weights / (1 - feature_dropout)
+        distinct, features = np.unique(ids, return_inverse=True)
+        starts = np.searchsorted(owners, np.arange(len(tokens)))
+        mask = np.arange(lengths.max(initial=1)) < lengths[:, None]
+        return Bags(
+            *map(
+                torch.from_numpy,
+                (distinct.astype(np.int64), features, weights[owners], starts, mask),
+            )
+        )

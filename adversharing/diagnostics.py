@@ -1,0 +1,134 @@
+"""Whether an adversary worked: how well fresh classifiers can still read the domain."""
+
+import itertools
+import warnings
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from adversharing.errors import require
+
+if TYPE_CHECKING:
+    import numpy as np
+
+FEWEST = 10  # samples of each domain
+
+
+@dataclass(frozen=True)
+class ProbeResult:
+    """Accuracies are balanced: the mean of each domain's recall, from 0 to 1."""
+
+    accuracy: float
+    """That of the stronger classifier."""
+    chance: float
+    interval: tuple[float, float]
+    """95% around `accuracy`."""
+    linear: float
+    nonlinear: float
+    a_distances: dict[tuple[Any, Any], float]
+    """For each pair of domains, `2 (1 - 2 error)`: 0 if they look alike, 2 if always told apart."""
+
+    def __str__(self) -> str:
+        low, high = self.interval
+        return f"{self.accuracy:.1%} ({low:.1%} to {high:.1%}), where chance is {self.chance:.1%}"
+
+
+def probe(features: Any, domain: Any, *, seed: int = 0, max_per_domain: int = 4000) -> ProbeResult:
+    """Fits a linear classifier and an MLP to guess the domain, and scores them on unseen samples.
+
+    An adversary at chance may only have been outrun by the encoder. Classifiers fitted afresh, to
+    features of samples that the encoder was not trained on, show what is really left.
+
+    Args:
+        features: `[samples, dim]`, as a tensor or an array. Pool sequences first.
+        domain: A name or an index for each sample, with at least 10 samples of each.
+        seed: Chooses the two halves, each of which scores the classifiers fitted to the other.
+        max_per_domain: Larger domains are sampled down to this, which bounds the time.
+    """
+    require("sklearn", "train")
+    import numpy as np
+
+    if isinstance(features, torch.Tensor):
+        features = features.detach().cpu().float()
+    x = np.asarray(features, dtype=np.float32)
+    labels = np.asarray(domain.cpu() if isinstance(domain, torch.Tensor) else domain)
+    if x.ndim != 2 or labels.shape != x.shape[:1]:
+        raise ValueError(
+            f"features are {list(x.shape)} and domain is {list(labels.shape)}; expected "
+            "[samples, dim] and [samples]"
+        )
+    if not np.isfinite(x).all():
+        raise ValueError("features hold NaN or infinity; expected finite values")
+    names, y, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    if len(names) < 2 or min(counts.min(), max_per_domain) < FEWEST:
+        found = dict(itertools.islice(zip(names.tolist(), counts.tolist(), strict=True), 20))
+        raise ValueError(
+            f"the domains' counts are {found}; expected 2 or more of at least {FEWEST}"
+        )
+
+    rng = np.random.default_rng(seed)
+    groups = [rng.permutation(np.flatnonzero(y == k))[:max_per_domain] for k in range(len(names))]
+    kept = np.concatenate(groups)
+    x, y, counts = x[kept], y[kept], np.minimum(counts, max_per_domain)
+    guesses = _held_out_probabilities(x, y, seed)
+
+    def recalls(probabilities: "np.ndarray") -> "np.ndarray":
+        return np.bincount(y, probabilities.argmax(1) == y) / counts
+
+    def a_distance(a: int, b: int) -> float:
+        wins = (
+            np.mean(p[y == a, a] > p[y == a, b]) + np.mean(p[y == b, b] >= p[y == b, a])
+            for p in guesses
+        )
+        return max(0.0, 2 * (float(max(wins)) - 1))
+
+    linear, nonlinear = map(recalls, guesses)
+    stronger = max(linear, nonlinear, key=np.mean)
+    softened = (stronger * counts + 1) / (counts + 2)  # so that a perfect score has a width too
+    margin = 1.96 * float(np.sqrt(np.sum(softened * (1 - softened) / counts))) / len(names)
+    accuracy, listed = float(stronger.mean()), names.tolist()
+    return ProbeResult(
+        accuracy,
+        1 / len(names),
+        (max(0.0, accuracy - margin), min(1.0, accuracy + margin)),
+        float(linear.mean()),
+        float(nonlinear.mean()),
+        {
+            (listed[a], listed[b]): a_distance(a, b)
+            for a, b in itertools.combinations(range(len(names)), 2)
+        },
+    )
+
+
+def _held_out_probabilities(x: "np.ndarray", y: "np.ndarray", seed: int) -> "np.ndarray":
+    """`[2, samples, domains]`: the linear classifier's and the MLP's. `y` is sorted."""
+    import numpy as np
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.neural_network import MLPClassifier
+    from sklearn.preprocessing import StandardScaler
+    from sklearn.utils.class_weight import compute_sample_weight
+    from threadpoolctl import threadpool_limits
+
+    x = StandardScaler().fit_transform(x)
+    guesses = np.empty((2, len(y), y[-1] + 1))
+    for half in (0, 1):
+        fitted = np.arange(len(y)) % 2 == half
+        weights, size = compute_sample_weight("balanced", y[fitted]), int(fitted.sum())
+        batch = min(128, size)
+        mlp = MLPClassifier(
+            (128,),
+            alpha=0.03,
+            batch_size=batch,
+            learning_rate_init=3e-3,
+            max_iter=max(10, 1000 * batch // size),  # about a thousand steps
+            random_state=seed,
+        )
+        # These matrices are too small for threads to help.
+        with warnings.catch_warnings(), threadpool_limits(1):
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            for i, classifier in enumerate((LogisticRegression(max_iter=200), mlp)):
+                classifier.fit(x[fitted], y[fitted], sample_weight=weights)
+                guesses[i, ~fitted] = classifier.predict_proba(x[~fitted])
+    return guesses

@@ -1,0 +1,1 @@
+"""The two papers' models, assembled from the public blocks."""

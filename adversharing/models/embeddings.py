@@ -1,0 +1,53 @@
+"""Embedding tables whose cost in a step follows the batch, and not the vocabulary."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor, nn
+
+
+class SparseTable(nn.Embedding):
+    """A table to be read with distinct ids. On the CPU its gradient holds only those rows."""
+
+    def __init__(self, rows: Tensor, *, frozen: bool = False) -> None:
+        super().__init__(len(rows), rows.shape[1], sparse=True, _weight=rows, _freeze=frozen)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        super()._apply(fn, recurse)
+        self.sparse = self.weight.is_cpu  # NCCL cannot average sparse gradients
+        return self
+
+
+class Bags(NamedTuple):
+    """A batch of texts in which each token is a weighted bag of features."""
+
+    distinct: Tensor
+    """The table's rows that the batch uses."""
+    features: Tensor
+    """Indices into `distinct`, token after token."""
+    weights: Tensor
+    starts: Tensor
+    """Where each real token's features start."""
+    mask: Tensor
+    """`[batch, time]`."""
+
+    def to(self, device: torch.device) -> "Bags":
+        return Bags(*(tensor.to(device) for tensor in self))
+
+
+def embed_bags(table: SparseTable, bags: Bags) -> Tensor:
+    """`[real tokens, width]`."""
+    return nn.functional.embedding_bag(
+        bags.features,
+        table(bags.distinct),
+        bags.starts,
+        mode="sum",
+        per_sample_weights=bags.weights,
+    )
+
+
+def pad(tokens: Tensor, mask: Tensor) -> Tensor:
+    """Lays `[real tokens, width]` out as `[batch, time, width]`, with zeros for padding."""
+    padded = tokens.new_zeros(mask.numel(), tokens.shape[1])
+    return padded.index_copy_(0, mask.flatten().nonzero()[:, 0], tokens).unflatten(0, mask.shape)

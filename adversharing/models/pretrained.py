@@ -1,0 +1,79 @@
+"""A Hugging Face text encoder as a row of the grid."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from adversharing.errors import InputError, require
+
+
+class Download(NamedTuple):
+    body: Any
+    """The model, without its embedding table."""
+    table: Tensor
+    tokenizer: Any
+    """A `tokenizers.Tokenizer`."""
+    max_tokens: int
+
+
+def download(name: str) -> Download:
+    """Loads an encoder by its name on huggingface.co, or from a folder. No code of its own is run."""
+    transformers = require("transformers", "pretrained")
+    transformers.logging.disable_progress_bar()
+    try:
+        model = transformers.AutoModel.from_pretrained(
+            name, dtype=torch.float32, trust_remote_code=False
+        )
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        backend = tokenizer.backend_tokenizer
+    except Exception as error:  # the hub, the files and the model classes each have their own
+        raise InputError(
+            f"{name}: cannot be loaded as an encoder ({' '.join(str(error).split())})"
+        ) from error
+    lookup = model.get_input_embeddings()
+    with torch.no_grad():  # Some tables scale what they return.
+        table = lookup(torch.arange(lookup.num_embeddings))
+    positions = getattr(model.config, "max_position_embeddings", 514) - 2
+    return Download(model, table, backend, min(tokenizer.model_max_length, positions))
+
+
+class PretrainedEncoder(nn.Module):
+    """Maps embedded tokens, padded on the right, to the encoder's last layer."""
+
+    def __init__(self, body: Any) -> None:
+        super().__init__()
+        if body.config.is_encoder_decoder:
+            raise InputError("the pretrained model has a decoder; expected a text encoder")
+        self.input_size = body.get_input_embeddings().embedding_dim
+        self.width = body.config.hidden_size
+        body.set_input_embeddings(nn.Embedding(1, self.input_size).requires_grad_(False))
+        if getattr(body, "pooler", None) is not None:
+            body.pooler = None
+        self.body = body
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "PretrainedEncoder":
+        transformers = require("transformers", "pretrained")
+        described = transformers.AutoConfig.for_model(**config)
+        return cls(transformers.AutoModel.from_config(described, trust_remote_code=False))
+
+    def config(self) -> dict[str, Any]:
+        return {key: value for key, value in self.body.config.to_dict().items() if key[0] != "_"}
+
+    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
+        if not x.is_cpu or torch.compiler.is_compiling():
+            return self._encode(x, mask)
+        # A transformer pays for padding, so on a CPU it takes short and long texts separately.
+        lengths = mask.sum(1).clamp(min=1)
+        bands = lengths.clamp(min=16).log2().ceil()
+        output = x.new_zeros(*mask.shape, self.width)
+        for band in bands.unique():
+            rows = (bands == band).nonzero()[:, 0]
+            time = int(lengths[rows].max())
+            encoded = self._encode(x[:, :time].index_select(0, rows), mask[rows, :time])
+            output[:, :time].index_copy_(0, rows, encoded.to(x.dtype))
+        return output
+
+    def _encode(self, x: Tensor, mask: Tensor) -> Tensor:
+        return self.body(inputs_embeds=x, attention_mask=mask).last_hidden_state

@@ -1,0 +1,42 @@
+"""Keeps an adversary's gradient from outweighing the task's."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from adversharing.ops.native import accumulator
+from adversharing.ops.registry import define, is_plain
+
+
+def bound_gradient(x: Tensor, bound: float) -> tuple[Tensor, Tensor]:
+    """Returns x twice: for the task, and for the adversary.
+
+    The second's gradient is shrunk to at most `bound` times the norm of the first's. Only their
+    ratio matters, so loss scaling changes nothing. With no gradient from the task, it is left whole.
+    """
+    if not (torch.is_grad_enabled() and x.requires_grad) and is_plain(x):
+        return x, x
+    return _fork(x, bound)
+
+
+def _setup_context(ctx: Any, inputs: tuple[Tensor, float], output: Any) -> None:
+    ctx.bound = inputs[1]
+
+
+def _join(ctx: Any, task: Tensor, adversary: Tensor) -> tuple[Tensor, None]:
+    wide = accumulator(task.dtype)
+    allowed = torch.linalg.vector_norm(task, dtype=wide)
+    sent = torch.linalg.vector_norm(adversary, dtype=wide)
+    too_large = (sent > ctx.bound * allowed) & (allowed > 0)
+    factor = torch.where(too_large, ctx.bound * allowed / torch.where(too_large, sent, 1), 1)
+    return task + adversary * factor, None
+
+
+_fork = define(
+    "bound_gradient(Tensor x, float bound) -> (Tensor, Tensor)",
+    lambda x, bound: (x.clone(), x.clone()),
+    lambda x, bound: (torch.empty_like(x), torch.empty_like(x)),
+    setup_context=_setup_context,
+    backward=_join,
+)

@@ -1,0 +1,122 @@
+"""A saved model: a folder of JSON and safetensors that is whole at every moment.
+
+`config.json` names the other files, which carry their checksums in their names. Saving writes new
+ones beside the old and then replaces `config.json`, so a reader finds one model or the other.
+"""
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import safetensors.torch
+from torch import Tensor
+
+from adversharing.errors import InputError
+
+FORMAT_VERSION = 1
+CONFIG = "config.json"
+_PART = re.compile(r"(weights|vocabulary)-([0-9a-f]{16})\.(safetensors|json)")
+
+
+class Saved(NamedTuple):
+    config: dict[str, Any]
+    vocabulary: Any
+    weights: dict[str, Tensor]
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    draft = path.with_name(f".{path.name.split('-')[0]}.draft")
+    try:
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def serialise(tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
+    return safetensors.torch.save({k: v.cpu().contiguous() for k, v in tensors.items()}, metadata)
+
+
+def _checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def save(folder: Path, kind: str, saved: Saved) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    files = {}
+    for part, suffix, content in (
+        ("vocabulary", "json", json.dumps(saved.vocabulary).encode()),
+        ("weights", "safetensors", serialise(saved.weights)),
+    ):
+        files[part] = f"{part}-{_checksum(content)}.{suffix}"
+        write_atomically(folder / files[part], content)
+    config = {"format_version": FORMAT_VERSION, "kind": kind, "files": files} | saved.config
+    write_atomically(folder / CONFIG, json.dumps(config, indent=2, ensure_ascii=False).encode())
+    for path in folder.iterdir():
+        if _PART.fullmatch(path.name) and path.name not in files.values():
+            path.unlink()
+
+
+def check_free(folder: Path, overwrite: bool) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder}: a file; expected a folder to save the model in")
+    if (folder / CONFIG).exists() and not overwrite:
+        raise InputError(
+            f"{folder}: already holds a model; choose another folder, or pass --overwrite to "
+            "replace it or --resume to go on training it"
+        )
+
+
+@contextlib.contextmanager
+def blaming(folder: Path) -> Iterator[None]:
+    """Reports whatever goes wrong while a folder's contents are put to use as damage to it."""
+    try:
+        yield
+    except (InputError, ImportError):
+        raise
+    except Exception as error:
+        cause = " ".join(f"{type(error).__name__}: {error}".split())[:300]
+        raise InputError(f"{folder}: the saved model is damaged ({cause})") from error
+
+
+def read_config(folder: Path, kind: str) -> dict[str, Any]:
+    if not (folder / CONFIG).is_file():
+        raise InputError(f"{folder}: no saved model here; expected a folder with {CONFIG}")
+    with blaming(folder):
+        config: dict[str, Any] = json.loads((folder / CONFIG).read_bytes())
+        if config["format_version"] > FORMAT_VERSION:
+            raise InputError(
+                f"{folder}: saved in format version {config['format_version']}, and this release "
+                f"reads up to {FORMAT_VERSION}; upgrade adversharing"
+            )
+        if config["kind"] != kind:
+            raise InputError(f"{folder}: the model's kind is {config['kind']!r}; expected {kind!r}")
+    return config
+
+
+def load(folder: Path, kind: str) -> Saved:
+    config = read_config(folder, kind)
+
+    def read(part: str) -> bytes:
+        match = _PART.fullmatch(config["files"][part])
+        if not match:
+            raise ValueError(f"{CONFIG} names no {part} file")
+        content = (folder / match[0]).read_bytes()
+        if _checksum(content) != match[2]:
+            raise ValueError(f"{match[0]} has changed since it was written")
+        return content
+
+    with blaming(folder):
+        return Saved(
+            config, json.loads(read("vocabulary")), safetensors.torch.load(read("weights"))
+        )

@@ -1,0 +1,52 @@
+"""The settings that every model's training has."""
+
+from typing import Any, Literal, TypeVar
+
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from adversharing.errors import InputError
+from adversharing.settings import Settings
+
+
+class TrainingSettings(Settings):
+    """How a model is optimised."""
+
+    seed: NonNegativeInt = 0
+    """The same seed, data and settings give the same model on the same machine."""
+    epochs: PositiveInt = 10
+    """Passes over the training data."""
+    min_steps: NonNegativeInt = 400
+    """Unless `epochs` is given, small data gets more epochs, to make this many steps."""
+    batch_size: PositiveInt = 64
+    """Samples in a step, over all processes."""
+    optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
+    """For everything but embedding tables."""
+    learning_rate: PositiveFloat = 3e-3
+    """The optimizer's peak rate."""
+    table_learning_rate: PositiveFloat = 10.0
+    """Embedding tables take plain SGD steps, on the rows in the batch only."""
+    encoder_learning_rate: PositiveFloat = 1e-4
+    """The peak rate for a pretrained encoder's weights."""
+    weight_decay: NonNegativeFloat = 0.05
+    """Decoupled under `adamw`, and otherwise an L2 penalty."""
+    clip: PositiveFloat = 5.0
+    """The most that the gradient's norm may be."""
+    schedule: Literal["linear", "plateau", "constant"] = "linear"
+    """`linear` warms up and falls to zero; `plateau` halves after an epoch of no better dev loss."""
+    precision: Literal["fp32", "bf16"] = "fp32"
+    """What products are computed in while training. Weights and predictions stay in fp32."""
+    checkpoint_seconds: PositiveFloat = 300
+    """Within an epoch, how often to save what a resume needs."""
+
+    def epochs_for(self, steps_per_epoch: int, epochs: int) -> int:
+        return max(epochs, -(-self.min_steps // steps_per_epoch))
+
+
+S = TypeVar("S", bound=TrainingSettings)
+
+
+def from_preset(presets: dict[str, S], name: str, changes: dict[str, Any]) -> S:
+    if name not in presets:
+        raise InputError(f"unknown preset {name!r}; the presets are {list(presets)}")
+    exact = {"min_steps": 0} if any(key.endswith("epochs") for key in changes) else {}
+    return presets[name].updated(**exact | changes)
