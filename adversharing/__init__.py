@@ -3,6 +3,7 @@
 from adversharing import functional
 from adversharing.blocks.adversary import Adversary, AdversaryOutput, Verdict
 from adversharing.blocks.attention_sum import AttentionSum
+from adversharing.blocks.domain_adversary import DomainAdversary
 from adversharing.blocks.gradient_reversal import GradientReversal
 from adversharing.blocks.ramp import Ramp, tie_ramps
 from adversharing.blocks.recurrent import GRU, BiLSTM
@@ -11,3 +12,25 @@ from adversharing.blocks.shared_encoder_grid import GridOutput, SharedEncoderGri
 from adversharing.blocks.wasserstein_critic import WassersteinCritic
 from adversharing.diagnostics import ProbeResult, probe
 from adversharing.ops.native import build_info
+
+__version__ = "0.1.0.dev0"
+__all__ = [
+    "GRU",
+    "Adversary",
+    "AdversaryOutput",
+    "AttentionSum",
+    "BiLSTM",
+    "DomainAdversary",
+    "GradientReversal",
+    "GridOutput",
+    "ProbeResult",
+    "Ramp",
+    "Samples",
+    "SharedEncoderGrid",
+    "Verdict",
+    "WassersteinCritic",
+    "build_info",
+    "functional",
+    "probe",
+    "tie_ramps",
+]

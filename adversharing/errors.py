@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import re
 from types import ModuleType
 
 
@@ -21,6 +22,11 @@ class MissingExtraError(ImportError):
             f"this needs {module}, which comes with the {extra!r} extra: in adversharing's "
             f'checkout, run pip install ".[{extra}]"'
         )
+
+
+def printable(text: str) -> str:
+    """The text on one line, with control characters spelled out."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
 def require(module: str, extra: str) -> ModuleType:

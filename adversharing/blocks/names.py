@@ -26,7 +26,7 @@ def _check_indices(index: Tensor, count: int, known: str) -> Tensor:
     return index.clone(memory_format=torch.contiguous_format)
 
 
-_checked_indices = define(
+checked_indices = define(
     "checked_indices(Tensor index, int count, str known) -> Tensor",
     _check_indices,
     lambda index, count, known: index.new_empty(index.shape),
@@ -69,7 +69,7 @@ class Names:
         elif choice.is_floating_point():
             raise TypeError(f"{self.noun} is {choice.dtype}; expected integer indices, or names")
         else:
-            index = _checked_indices(choice.long(), len(self.names), self.known)
+            index = checked_indices(choice.long(), len(self.names), self.known)
         if index.dim() == 0:
             index = index.expand(batch)
         if index.shape != (batch,):

@@ -1,6 +1,6 @@
 """Sorts a batch by encoder, and puts the results back in order."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -8,6 +8,7 @@ from torch import Tensor
 
 from adversharing.blocks.names import Choice, Names
 from adversharing.ops.native import CPU
+from adversharing.ops.registry import never_compiled
 
 
 class Routing:
@@ -17,7 +18,7 @@ class Routing:
         groups: For each encoder with samples, the names that it serves and their samples' places.
     """
 
-    @torch.compiler.disable
+    @never_compiled
     def __init__(
         self,
         names: Names,
@@ -71,7 +72,18 @@ class Routing:
         joined = torch.cat(parts) if len(parts) > 1 else parts[0]
         return _permute(joined, *self.permutation[::-1]) if self.permutation else joined
 
-    @torch.compiler.disable
+    @never_compiled
+    def cells(
+        self, other: "Routing", wanted: Container[tuple[int, int]]
+    ) -> dict[tuple[int, int], Tensor]:
+        """The places of the samples in each of these cells that has any."""
+        places: dict[tuple[int, int], list[int]] = {}
+        for place, cell in enumerate(zip(self.chosen, other.chosen, strict=True)):
+            if cell in wanted:
+                places.setdefault(cell, []).append(place)
+        return {cell: torch.tensor(samples, device=CPU) for cell, samples in places.items()}
+
+    @never_compiled
     def choices(self, samples: Tensor, domains: Names) -> Tensor:
         """What these samples chose, as indices into an adversary's domains."""
         chosen = [self.chosen[place] for place in samples.tolist()]

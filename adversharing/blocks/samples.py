@@ -36,17 +36,17 @@ class Samples:
         x = reverse_gradient(x, self.scale)
         return x if reverse else reverse_gradient(x)
 
-    def standardised(self, *, reverse: bool = False) -> Tensor:
-        """`pooled`, with mean 0 and variance about 1 in each feature over the batch.
+    def moments(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and variance of `[batch, dim]` over the samples that count."""
+        share = self.member.sum(1, keepdim=True) / self.member.sum().clamp(min=1)
+        mean = (x * share).sum(0)
+        return mean, ((x - mean).square() * share).sum(0)
 
-        The encoder cannot then win by growing, shrinking or shifting all its outputs.
-        """
-        x, real = self.pooled(reverse=reverse), self.member.sum(1, keepdim=True)
-        count = real.sum().clamp(min=1)
-        centred = (x - (x * real).sum(0) / count) * real
-        variance = centred.square().sum(0) / count
+    @staticmethod
+    def standardise(x: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
+        """Against standardised features the encoder cannot win by shifting or scaling them all."""
         # The floor keeps nearly dead features from being blown up into noise.
-        return centred * (variance + 0.01 * variance.mean() + 1e-12).rsqrt()
+        return (x - mean) * (variance + 0.01 * variance.mean() + 1e-12).rsqrt()
 
     def counts(self) -> Tensor:
         """`[domains]`: how many samples each has."""

@@ -8,7 +8,9 @@ from torch import Tensor, nn
 
 from adversharing.blocks.adversary import Adversary, AdversaryOutput
 from adversharing.blocks.names import Choice, Names, attribute_name
+from adversharing.blocks.orthogonality import orthogonality_penalty
 from adversharing.blocks.routing import Routing
+from adversharing.ops.checks import check_factor
 from adversharing.ops.native import accumulator
 
 
@@ -33,6 +35,8 @@ class GridOutput(NamedTuple):
     """`Σ (n_k / batch) · loss_k` over the adversaries and penalties that had samples."""
     row_judgements: dict[str, Judgement]
     column_judgements: dict[str, Judgement]
+    private_features: Tensor | None = None
+    """The private encoders' output: zero for cells without one, and None if none had samples."""
 
 
 class NamedModules(nn.Module):
@@ -48,6 +52,9 @@ class NamedModules(nn.Module):
 
     def __getitem__(self, name: str) -> nn.Module:
         return getattr(self, self.attributes[name])
+
+    def get(self, name: str) -> nn.Module | None:
+        return self[name] if name in self.attributes else None
 
     def __contains__(self, name: str) -> bool:
         return name in self.attributes
@@ -70,6 +77,9 @@ class SharedEncoderGrid(nn.Module):
         columns: Likewise. They may return pooled `[batch, dim]` vectors, if they all do.
         row_adversaries: For any rows, an adversary that guesses the column from the row's output.
         column_adversaries: For any columns, one that guesses the row. Domains are matched by name.
+        private: For any `(row, column)` cells, an encoder of their own beside the column's, to
+            hold what the adversary drives out of the shared one.
+        orthogonality: The weight of the penalty on what a private encoder repeats of the shared one.
     """
 
     def __init__(
@@ -79,6 +89,8 @@ class SharedEncoderGrid(nn.Module):
         *,
         row_adversaries: Mapping[str, Adversary] | None = None,
         column_adversaries: Mapping[str, Adversary] | None = None,
+        private: Mapping[tuple[str, str], nn.Module] | None = None,
+        orthogonality: float = 0.1,
     ) -> None:
         super().__init__()
         if not rows or not columns:
@@ -87,6 +99,14 @@ class SharedEncoderGrid(nn.Module):
         self.rows, self.columns = NamedModules(rows), NamedModules(columns)
         self.row_adversaries = NamedModules(row_adversaries or {})
         self.column_adversaries = NamedModules(column_adversaries or {})
+        self.private = NamedModules(
+            {repr(cell): module for cell, module in (private or {}).items()}
+        )
+        self.private_cells = {
+            (self.row_names.position(row), self.column_names.position(column)): repr((row, column))
+            for row, column in private or {}
+        }
+        self.orthogonality = check_factor(orthogonality, "orthogonality")
         for adversaries, own, other in (
             (row_adversaries, self.row_names, self.column_names),
             (column_adversaries, self.column_names, self.row_names),
@@ -103,8 +123,18 @@ class SharedEncoderGrid(nn.Module):
         mask: Tensor | None = None,
         *,
         condition: Tensor | None = None,
+        judge: bool = True,
     ) -> GridOutput:
-        """`condition` has a label per sample, for the columns' class-conditional adversaries."""
+        """Encodes one batch.
+
+        Args:
+            inputs: `[batch, ...]`: whatever the rows' encoders take.
+            row: An index tensor, a list of names, or one name for the whole batch.
+            column: Likewise.
+            mask: `[batch, time]`, true on real tokens.
+            condition: Labels or predictions, for the columns' class-conditional adversaries.
+            judge: Whether to run the adversaries. Predicting has no need of them.
+        """
         batch = len(inputs)
         for name, tensor in (("mask", mask), ("condition", condition)):
             if tensor is not None and tensor.shape[:1] != (batch,):
@@ -115,24 +145,59 @@ class SharedEncoderGrid(nn.Module):
         )
 
         lower, row_judgements = _encode(
-            inputs, mask, None, self.rows, self.row_adversaries, by_row, by_column
+            inputs,
+            mask,
+            None,
+            self.rows,
+            self.row_adversaries if judge else None,
+            by_row,
+            by_column,
         )
         upper, column_judgements = _encode(
             lower,
             _mask_for(lower, mask),
             condition,
             self.columns,
-            self.column_adversaries,
+            self.column_adversaries if judge else None,
             by_column,
             by_row,
         )
         # An empty slice makes a zero that can be backpropagated when no adversary had samples.
         judgements = [*row_judgements.values(), *column_judgements.values()]
         shares = [j.output.loss * (len(j.samples) / max(batch, 1)) for j in judgements]
+        private, penalties = self._encode_privately(lower, upper, mask, by_row, by_column)
+        shares += penalties
         loss = (
             torch.stack(shares).sum() if shares else upper[:0].sum(dtype=accumulator(upper.dtype))
         )
-        return GridOutput(upper, lower, loss, row_judgements, column_judgements)
+        return GridOutput(upper, lower, loss, row_judgements, column_judgements, private)
+
+    def _encode_privately(
+        self,
+        lower: Tensor,
+        shared: Tensor,
+        mask: Tensor | None,
+        by_row: Routing,
+        by_column: Routing,
+    ) -> tuple[Tensor | None, list[Tensor]]:
+        """The private encoders' output, and each one's share of the loss."""
+        private, penalties = None, []
+        for cell, places in (
+            by_row.cells(by_column, self.private_cells).items() if self.private else ()
+        ):
+            places = places.to(lower.device)
+            real = None if mask is None else mask[places]
+            own = self.private[self.private_cells[cell]](
+                lower.index_select(0, places), _mask_for(lower, real)
+            )
+            penalty = orthogonality_penalty(
+                shared.index_select(0, places), own, _mask_for(own, real)
+            )
+            penalties.append(penalty * (self.orthogonality * len(places) / len(lower)))
+            if private is None:
+                private = own.new_zeros(len(lower), *own.shape[1:])
+            private = private.index_copy(0, places, own)
+        return private, penalties
 
 
 def _mask_for(features: Tensor, mask: Tensor | None) -> Tensor | None:
@@ -156,7 +221,7 @@ def _encode(
     mask: Tensor | None,
     condition: Tensor | None,
     encoders: NamedModules,
-    adversaries: NamedModules,
+    adversaries: NamedModules | None,
     own: Routing,
     other: Routing,
 ) -> tuple[Tensor, dict[str, Judgement]]:
@@ -172,7 +237,7 @@ def _encode(
             )
         parts = encoded.split([len(s) for s in group.values()]) if len(group) > 1 else [encoded]
         for (name, samples), features in zip(group.items(), parts, strict=True):
-            if name in adversaries and len(samples):
+            if adversaries and name in adversaries and len(samples):
                 adversary = adversaries[name]
                 assert isinstance(adversary, Adversary)
                 domain = other.choices(samples, adversary.domains).to(x.device)

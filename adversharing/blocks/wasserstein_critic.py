@@ -14,8 +14,8 @@ from adversharing.blocks.names import Names
 from adversharing.blocks.pair_critics import Layers
 from adversharing.blocks.ramp import Ramp
 from adversharing.blocks.samples import Samples
-from adversharing.ops.checks import check_factor
-from adversharing.ops.registry import is_plain
+from adversharing.ops.checks import check_factor, full_precision
+from adversharing.ops.registry import is_plain, never_compiled
 
 Lipschitz = Literal["penalty", "clip", "spectral"]
 
@@ -143,7 +143,7 @@ class WassersteinCritic(Adversary):
 
         indices = torch.tensor(pairs, device=x.device)
         parts = [layer[i] for layer in (self.inner, self.bias, self.outer) for i in trunks]
-        with torch.autocast("cpu" if x.is_meta else x.device.type, enabled=False):
+        with full_precision(x):
             if self.critic_steps and self.training and torch.is_grad_enabled():
                 self._train(parts, trunks, x.detach(), samples.member, width, indices)
             layers = self._layers([part.value for part in parts], trunks, x.dtype)
@@ -180,7 +180,7 @@ class WassersteinCritic(Adversary):
         loss = -distance if penalty is None else self.penalty_weight * penalty - distance
         return Verdict(loss, distance=distance.detach())
 
-    @torch.compiler.disable
+    @never_compiled
     def _train(
         self,
         parts: list[_Weights],

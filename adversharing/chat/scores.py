@@ -1,11 +1,13 @@
 """ADR-RES, ADR and RES, for the model and for what it should beat."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from adversharing.chat.samples import Windows
+from adversharing.training.console import Table
 from adversharing.training.statistics import proportion_interval
 
 SYSTEMS = ("model", "chance", "recent_speaker", "last_addresser")
@@ -44,6 +46,24 @@ class ChatScores:
     def macro(self) -> Accuracies:
         """The model's, averaged over languages."""
         return self.macro_of("model")
+
+    def table(self, title: str = "Scores") -> Table:
+        def rows(
+            language: str, samples: int, systems: dict[str, Accuracies]
+        ) -> Iterator[list[str]]:
+            for name, scores in systems.items():
+                lead = [language, f"{samples:,}"] if name == "model" else ["", ""]
+                yield [*lead, name.replace("_", " "), *(f"{score:.1%}" for score in scores)]
+
+        listed = [
+            row for cell in self.cells for row in rows(cell.language, cell.samples, cell.systems)
+        ]
+        if len(self.cells) > 1:
+            listed += rows(
+                "macro", sum(c.samples for c in self.cells), {n: self.macro_of(n) for n in SYSTEMS}
+            )
+        header = ["language", "samples", "system", "ADR-RES", "ADR", "RES"]
+        return Table(f"{title} with {self.candidates} candidates", header, listed)
 
     def to_json(self) -> dict[str, Any]:
         def described(systems: dict[str, Accuracies]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import math
 from array import array
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 from scipy import sparse
@@ -20,9 +21,7 @@ def _terms(text: str) -> dict[str, None]:
     words = split_words(text)[:_MOST_WORDS]
     rough = [f" {word[:4]}" for word in words if len(word) > 2]
     if not text.isascii():
-        rough += [
-            f" {a}{b}" for a, b in zip(words, words[1:], strict=False) if len(a) == len(b) == 1
-        ]
+        rough += [f" {a}{b}" for a, b in pairwise(words) if len(a) == len(b) == 1]
     return dict.fromkeys(words + rough)
 
 

@@ -51,3 +51,9 @@ def pad(tokens: Tensor, mask: Tensor) -> Tensor:
     """Lays `[real tokens, width]` out as `[batch, time, width]`, with zeros for padding."""
     padded = tokens.new_zeros(mask.numel(), tokens.shape[1])
     return padded.index_copy_(0, mask.flatten().nonzero()[:, 0], tokens).unflatten(0, mask.shape)
+
+
+def text_norms(tokens: Tensor, mask: Tensor) -> Tensor:
+    """`[real tokens, 1]`: for each, the norm of all its text's tokens together."""
+    squares = pad(tokens.square().sum(1, keepdim=True), mask).sum(1)
+    return squares.sqrt().repeat_interleave(mask.sum(1), 0)

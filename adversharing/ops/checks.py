@@ -70,3 +70,8 @@ def autocast_dtype(x: Tensor) -> torch.dtype | None:
     if kind == "meta" or x.dtype == torch.float64 or not torch.is_autocast_enabled(kind):
         return None
     return torch.get_autocast_dtype(kind)
+
+
+def full_precision(x: Tensor) -> torch.autocast:
+    """Turns autocast off on x's device."""
+    return torch.autocast("cpu" if x.is_meta else x.device.type, enabled=False)

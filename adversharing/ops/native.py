@@ -51,10 +51,14 @@ def accumulator(dtype: torch.dtype) -> torch.dtype:
     return torch.float64 if dtype == torch.float64 else torch.float32
 
 
+def is_exporting_onnx() -> bool:
+    return torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export()
+
+
 def serves(x: Tensor) -> bool:
-    """Whether there are kernels for x's device. Other devices take the ops' references."""
+    """Whether there are kernels for x's device. Other devices, and ONNX, take the ops' references."""
     if x.is_cpu or (x.is_cuda and _HAS_CUDA and torch.version.hip is None):
-        return True
+        return not is_exporting_onnx()
     if x.is_cuda and not torch.compiler.is_compiling():
         _warn_of_missing_cuda()
     return False

@@ -9,6 +9,7 @@ from torch import Tensor
 from adversharing.ops import native
 from adversharing.ops.checks import autocast_dtype, check_sequence
 from adversharing.ops.recurrent_cudnn import cudnn_recurrent, suits_cudnn
+from adversharing.ops.recurrent_onnx import onnx_recurrent
 from adversharing.ops.recurrent_scan import GATES, scan_backward, scan_forward
 from adversharing.ops.registry import define, fake_rows, is_traced
 
@@ -49,6 +50,8 @@ def recurrent(
         )
     if keep is None and suits_cudnn(x):
         return cudnn_recurrent(cell, x, parameters, mask, last_only)
+    if keep is None and native.is_exporting_onnx():
+        return onnx_recurrent(cell, x, parameters, mask, last_only)
     if not native.serves(x):
         return reference(cell, x, parameters, mask=mask, keep=keep, last_only=last_only)
     both = [*parameters, None, None, None, None][:8]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from adversharing.ops.checks import full_precision
 from adversharing.ops.packing import Packing
 from adversharing.ops.registry import is_plain
 
@@ -30,7 +31,7 @@ def cudnn_recurrent(
     sizes = torch.tensor([packing.alive(step) for step in range(packing.steps)], device="cpu")
     start = x.new_zeros(directions, packing.alive(0), hidden)
     settings = (True, 1, 0.0, torch.is_grad_enabled(), directions == 2)
-    with torch.autocast(x.device.type, enabled=False):
+    with full_precision(x):
         if cell == "lstm":
             states, last, _ = torch.lstm(packing.pack(x), sizes, (start, start), flat, *settings)
         else:

@@ -1,12 +1,15 @@
 """Makes a Python function over kernels into an op that autograd and every tracer understand."""
 
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+P = ParamSpec("P")
+R = TypeVar("R")
 _LIBRARY = torch.library.Library("adversharing", "DEF")
 _ORDINARY = (Tensor, torch.nn.Parameter)
 
@@ -29,6 +32,17 @@ def is_plain(*values: Any) -> bool:
         for value in values
         if isinstance(value, Tensor)
     )
+
+
+def never_compiled(function: Callable[P, R]) -> Callable[P, R]:
+    """`torch.compiler.disable`, without the second that importing the compiler takes."""
+    disabled = torch._disable_dynamo(function)
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        return (disabled if torch.compiler.is_compiling() else function)(*args, **kwargs)
+
+    return call
 
 
 def fake_rows(x: Tensor, *, static: bool) -> Any:

@@ -1,21 +1,17 @@
 """What the terminal shows. Users' text is never read as markup or as escape codes."""
 
-import re
-from collections.abc import Iterable, Sequence
-from typing import Self
+from collections.abc import Sequence
+from typing import NamedTuple, Self
 
+import rich.table
 from rich import box
 from rich.console import Console
 from rich.progress import Progress
-from rich.table import Table
 from rich.text import Text
 
+from adversharing.errors import printable
+
 _messages = Console(stderr=True, markup=False, emoji=False, highlight=False)
-
-
-def printable(text: str) -> str:
-    """The text on one line, with control characters spelled out."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
 def say(message: str) -> None:
@@ -23,16 +19,23 @@ def say(message: str) -> None:
     _messages.print(printable(message), soft_wrap=True)
 
 
-def show_table(
-    title: str, header: Sequence[str], rows: Iterable[Sequence[str]], *, labels: int
-) -> None:
-    """The first `labels` columns are text, and the rest numbers."""
-    table = Table(title=Text(printable(title)), box=box.SIMPLE_HEAD, title_justify="left")
-    for i, name in enumerate(header):
-        table.add_column(Text(name), justify="left" if i < labels else "right", overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
-    Console().print(table)
+class Table(NamedTuple):
+    """Results, for the terminal or the report."""
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    note: str = ""
+
+    def show(self) -> None:
+        table = rich.table.Table(
+            title=Text(printable(self.title)), box=box.SIMPLE_HEAD, title_justify="left"
+        )
+        for name in self.header:
+            table.add_column(Text(name), overflow="fold")
+        for row in self.rows:
+            table.add_row(*(Text(printable(cell)) for cell in row))
+        Console().print(table, *[Text(printable(self.note))] * bool(self.note))
 
 
 class EpochBar:

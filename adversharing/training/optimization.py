@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor, nn
 
-from adversharing import tie_ramps
 from adversharing.models.embeddings import SparseTable
 from adversharing.models.pretrained import PretrainedEncoder
 from adversharing.training.settings import TrainingSettings
@@ -31,7 +30,7 @@ class Optimization:
             weight_decay=settings.weight_decay,
             fused=True,
         )
-        tie_ramps(model, self.optimizer)
+        self.squares = [table.new_zeros(len(table)) for table in self.tables]
 
     @torch.no_grad()
     def step(self, number: int, halvings: int) -> float:
@@ -56,15 +55,30 @@ class Optimization:
             for group, rate in zip(self.optimizer.param_groups, rates, strict=False):
                 group["lr"] = rate * factor
             self.optimizer.step()
-            for table in self.tables:
+            for table, squares in zip(self.tables, self.squares, strict=True):
                 if table.grad is not None:
-                    table.add_(table.grad, alpha=-settings.table_learning_rate * factor)
+                    self._step_rows(
+                        table, table.grad, squares, settings.table_learning_rate * factor
+                    )
         for parameter in self.parameters:
             parameter.grad = None
         return norm
 
+    def _step_rows(self, table: Tensor, grad: Tensor, squares: Tensor, rate: float) -> None:
+        """Adagrad keeps one number for each row, so its state is small beside the table."""
+        if grad.is_sparse:
+            rows, grad = grad.indices()[0], grad.values()
+        else:
+            rows = torch.arange(len(table), device=table.device)
+        if self.settings.table_optimizer == "adagrad":
+            squares.index_add_(0, rows, grad.square().mean(1))
+            grad = grad / (squares[rows, None].sqrt() + 1e-10)
+        table.index_add_(0, rows, grad, alpha=-rate)
+
     def state(self) -> dict[str, Tensor]:
-        by_parameter = self.optimizer.state_dict()["state"]
+        by_parameter = self.optimizer.state_dict()["state"] | {
+            "table": dict(enumerate(self.squares))
+        }
         return {
             f"{i}.{key}": value for i, state in by_parameter.items() for key, value in state.items()
         }
@@ -73,5 +87,8 @@ class Optimization:
         by_parameter: dict[int, dict[str, Tensor]] = {}
         for name, value in tensors.items():
             index, key = name.split(".")
-            by_parameter.setdefault(int(index), {})[key] = value
+            if index == "table":
+                self.squares[int(key)].copy_(value)
+            else:
+                by_parameter.setdefault(int(index), {})[key] = value
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": by_parameter})

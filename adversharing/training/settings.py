@@ -23,8 +23,10 @@ class TrainingSettings(Settings):
     """For everything but embedding tables."""
     learning_rate: PositiveFloat = 3e-3
     """The optimizer's peak rate."""
-    table_learning_rate: PositiveFloat = 10.0
-    """Embedding tables take plain SGD steps, on the rows in the batch only."""
+    table_optimizer: Literal["adagrad", "sgd"] = "adagrad"
+    """For embedding tables, whose rows move only when they are in the batch."""
+    table_learning_rate: PositiveFloat = 0.1
+    """Its peak rate."""
     encoder_learning_rate: PositiveFloat = 1e-4
     """The peak rate for a pretrained encoder's weights."""
     weight_decay: NonNegativeFloat = 0.05

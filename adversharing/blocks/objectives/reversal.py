@@ -1,0 +1,30 @@
+"""The textbook adversary (Ganin et al. 2016), in the first paper's form."""
+
+from torch import nn
+
+from adversharing.blocks.adversary import Verdict
+from adversharing.blocks.attention_sum import AttentionSum
+from adversharing.blocks.samples import Samples
+
+
+class Reversal(nn.Module):
+    """`softmax(Linear(AttentionSum(reverse(x))))`: the encoder climbs the loss that this descends.
+
+    That loss has no ceiling, so at a high weight the encoder can gain more by making the adversary
+    confidently wrong than by doing its task.
+    """
+
+    def __init__(self, dim: int, domains: int) -> None:
+        super().__init__()
+        self.attention, self.output = AttentionSum(dim), nn.Linear(dim, domains)
+
+    def forward(self, samples: Samples) -> Verdict:
+        dtype = self.output.weight.dtype
+        if samples.features.dim() == 3:
+            pooled = self.attention(samples.features.to(dtype), samples.mask, reverse=samples.scale)
+        else:
+            # Attention over one vector is that vector. DDP still expects its zero gradient.
+            unused = sum(parameter[:0].sum() for parameter in self.attention.parameters())
+            pooled = samples.pooled(reverse=True) + unused
+        logits = self.output(pooled.to(dtype))
+        return Verdict(samples.cross_entropy(logits), logits)

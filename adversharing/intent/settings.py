@@ -1,0 +1,96 @@
+"""The intent trainer's settings and presets."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveInt
+
+from adversharing.errors import InputError
+from adversharing.models.intent import IntentArchitecture
+from adversharing.settings import Rate, Size
+from adversharing.training.settings import TrainingSettings
+
+
+class IntentSettings(TrainingSettings, IntentArchitecture):
+    """Everything that decides which intent model comes out."""
+
+    features: Literal["ngrams", "words"] = "ngrams"
+    """A token is the sum of its character n-grams and its pair with the word before, or one word."""
+    min_count: PositiveInt = 2
+    """Features seen fewer times are unknown."""
+    max_tokens: Size = 256
+    """Longer texts are cut."""
+    embedding_spread: NonNegativeFloat = 0.03
+    """The standard deviation that embeddings start with."""
+    feature_dropout: Rate = 0.3
+    """The share of features left out in training."""
+    word_dropout: Rate = 0.1
+    """The share of tokens blanked in training."""
+    label_smoothing: Rate = 0.1
+    """The share of each label's weight that is spread over the others."""
+    perturbation: NonNegativeFloat = 0.0
+    """If positive, each batch is trained on again with its embeddings moved this far the worst way."""
+    temperature: Annotated[float, Field(ge=1)] = 1.0
+    """A cell of n rows is sampled in proportion to `n ** (1 / temperature)`."""
+    summed_loss: bool = False
+    """Whether losses are sums over the batch, as in the paper, or means."""
+
+
+PRESETS = {
+    "default": IntentSettings(),
+    "paper": IntentSettings(
+        features="words",
+        embedding_spread=0.3,
+        hidden_size=200,
+        residual=False,
+        bottleneck=False,
+        one_lower_encoder=False,
+        dropout=0.5,
+        recurrent_dropout=0.5,
+        feature_dropout=0,
+        word_dropout=0,
+        label_smoothing=0,
+        perturbation=0,
+        objective="reversal",
+        balanced=False,
+        bound=None,
+        task_adversary=0.01,
+        language_adversary=0.01,
+        summed_loss=True,
+        batch_size=32,
+        optimizer="sgd",
+        table_optimizer="sgd",
+        learning_rate=0.1,
+        table_learning_rate=0.1,
+        weight_decay=0,
+        schedule="plateau",
+        epochs=20,
+    ),
+}
+
+WITH_PRETRAINED_ENCODER: dict[str, Any] = {
+    "epochs": 4,
+    "batch_size": 32,
+    "learning_rate": 2e-3,
+    "dropout": 0.1,
+    "feature_dropout": 0,
+    "word_dropout": 0,
+    "perturbation": 0,
+    "clip": 1.0,
+    "weight_decay": 0.01,
+}
+
+# Table 3: whether tasks share, languages share, the task is hidden, and the language is hidden.
+_CONDITIONS = ["0000", "1000", "1010", "0100", "0101", "1100", "1110", "1101", "1111"]
+
+
+def table_3_condition(number: int, settings: IntentSettings) -> IntentSettings:
+    """An adversary that the settings lack gets the other one's weight."""
+    if not 1 <= number <= len(_CONDITIONS):
+        raise InputError(f"the condition is {number}; expected 1 to {len(_CONDITIONS)}")
+    tasks, languages, alpha, beta = (flag == "1" for flag in _CONDITIONS[number - 1])
+    return settings.updated(
+        share_tasks=tasks,
+        share_languages=languages,
+        task_adversary=alpha * (settings.task_adversary or settings.language_adversary),
+        language_adversary=beta * (settings.language_adversary or settings.task_adversary),
+    )

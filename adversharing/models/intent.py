@@ -1,0 +1,216 @@
+"""Intent classification on a language × task grid (Masumura et al.).
+
+h = BiLSTM_language(embed(words))            the task adversary reads h
+u = BiLSTM_task(h)                           the language adversary reads u
+label ~ softmax(Linear(AttentionSum(u)))
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from pydantic import NonNegativeFloat, NonNegativeInt
+from torch import Tensor, nn
+
+from adversharing import AttentionSum, BiLSTM, DomainAdversary, GridOutput, SharedEncoderGrid
+from adversharing.blocks.domain_adversary import DEFAULT_BOUND, DEFAULT_OBJECTIVE
+from adversharing.models.embeddings import Bags, SparseTable, embed_bags, pad, text_norms
+from adversharing.models.pretrained import PretrainedEncoder
+from adversharing.settings import Rate, Settings, Size
+
+
+class IntentArchitecture(Settings):
+    """The intent model's shape and losses."""
+
+    embedding_size: Size = 128
+    """Of learned features. A pretrained encoder brings its own."""
+    hidden_size: Size = 64
+    """Of each direction of each BiLSTM."""
+    residual: bool = True
+    """Whether a BiLSTM's input is added to its output, where they are equally wide."""
+    bottleneck: bool = True
+    """Whether the classifier and the language adversary read one short vector made from the pooled one."""
+    vector_size: NonNegativeInt = 0
+    """That vector's width. With 0 it is twice the root of the most labels, and at least 16."""
+    dropout: Rate = 0.3
+    """On embeddings, and before the bottleneck."""
+    recurrent_dropout: Rate = 0.0
+    """On the state that each BiLSTM feeds back."""
+    share_tasks: bool = True
+    """Whether a language's tasks share the lower BiLSTM."""
+    share_languages: bool = True
+    """Whether a task's languages share the upper BiLSTM, the attention and the output layer."""
+    one_lower_encoder: bool = True
+    """With both of those, whether all languages share one lower BiLSTM and one embedding table."""
+    private: bool = False
+    """Whether each cell of a shared task also has an upper encoder of its own."""
+    objective: str = DEFAULT_OBJECTIVE
+    """The adversaries', as in `DomainAdversary`."""
+    balanced: bool = True
+    """Whether an adversary's domains count equally."""
+    bound: NonNegativeFloat | None = DEFAULT_BOUND
+    """The most that an adversary's gradient may be, relative to the task's."""
+    task_adversary: NonNegativeFloat = 0.0
+    """α, the weight of the adversaries that guess the task. With 0 there are none."""
+    language_adversary: NonNegativeFloat = 1.0
+    """β, the weight of the adversaries that guess the language."""
+
+    @property
+    def shares_all(self) -> bool:
+        return self.one_lower_encoder and self.share_tasks and self.share_languages
+
+    def row(self, language: str, task: str) -> str:
+        return language if self.share_tasks else cell_name(language, task)
+
+    def column(self, language: str, task: str) -> str:
+        return task if self.share_languages else cell_name(language, task)
+
+
+def cell_name(language: str, task: str) -> str:
+    return f"{language!r} × {task!r}"
+
+
+class IntentOutput(NamedTuple):
+    logits: list[tuple[Tensor, Tensor]]
+    """For each column with samples: their places in the batch, and their logits."""
+    vectors: Tensor
+    """What the classifiers read."""
+    grid: GridOutput
+
+
+class Layer(nn.Module):
+    """A BiLSTM, with its input added if asked."""
+
+    def __init__(self, input_size: int, architecture: IntentArchitecture) -> None:
+        super().__init__()
+        self.lstm = BiLSTM(input_size, architecture.hidden_size, architecture.recurrent_dropout)
+        self.residual = architecture.residual and input_size == 2 * architecture.hidden_size
+
+    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
+        return self.lstm(x, mask) + x if self.residual else self.lstm(x, mask)
+
+
+class Summary(nn.Module):
+    """A sequence as one short vector. There is little room in it for anything but the label."""
+
+    def __init__(self, layer: Layer | None, width: int, size: int, dropout: float) -> None:
+        super().__init__()
+        self.layer, self.attention = layer, AttentionSum(width, project=False)
+        self.dropout, self.linear = nn.Dropout(dropout), nn.Linear(width, size)
+
+    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
+        pooled = self.attention(x if self.layer is None else self.layer(x, mask), mask)
+        if self.layer is not None:
+            # An average of n words shrinks as 1 / √n, and long texts would be heard less.
+            pooled = pooled * mask.sum(1, keepdim=True).sqrt()
+        return self.linear(self.dropout(pooled))
+
+
+class IntentModel(nn.Module):
+    """
+    Args:
+        cells: The (language, task) pairs that have training data.
+        labels: How many each task has.
+        pretrained: Takes the place of all the BiLSTMs.
+    """
+
+    def __init__(
+        self,
+        table: SparseTable,
+        cells: Sequence[tuple[str, str]],
+        labels: dict[str, int],
+        architecture: IntentArchitecture,
+        pretrained: PretrainedEncoder | None = None,
+    ) -> None:
+        super().__init__()
+        a = architecture
+        self.table, self.dropout = table, nn.Dropout(0.0 if pretrained else a.dropout)
+        width = pretrained.width if pretrained else 2 * a.hidden_size
+        short = a.vector_size or max(16, math.ceil(2 * max(labels.values()) ** 0.5))
+        size = short if a.bottleneck else width
+        filled = [(a.row(*cell), a.column(*cell)) for cell in cells]
+        classes = {a.column(language, task): labels[task] for language, task in cells}
+        columns_of = {row: [c for r, c in filled if r == row] for row, _ in filled}
+        rows_of = {column: [r for r, c in filled if c == column] for column in classes}
+
+        def upper() -> nn.Module:
+            layer = None if pretrained else Layer(width, a)
+            return (
+                Summary(layer, width, size, a.dropout) if a.bottleneck or layer is None else layer
+            )
+
+        def adversary(
+            dim: int, domains: list[str], weight: float, classes: int | None
+        ) -> DomainAdversary:
+            # Tasks have no classes in common to condition on.
+            objective = a.objective if classes else a.objective.replace("cdan", "reversal")
+            return DomainAdversary(
+                dim,
+                domains,
+                objective=objective,
+                balanced=a.balanced,
+                weight=weight,
+                bound=a.bound,
+                classes=classes,
+            )
+
+        common = pretrained or (Layer(table.embedding_dim, a) if a.shares_all else None)
+        self.grid = SharedEncoderGrid(
+            {row: common or Layer(table.embedding_dim, a) for row in columns_of},
+            {column: upper() for column in classes},
+            row_adversaries={
+                row: adversary(width, tasks, a.task_adversary, None)
+                for row, tasks in columns_of.items()
+                if a.task_adversary and len(tasks) > 1
+            },
+            column_adversaries={
+                column: adversary(size, languages, a.language_adversary, classes[column])
+                for column, languages in rows_of.items()
+                if a.language_adversary and len(languages) > 1
+            },
+            private={cell: upper() for cell in filled if a.private and len(rows_of[cell[1]]) > 1},
+        )
+        read = size * 2 if len(self.grid.private) else size
+        pooled = a.bottleneck or pretrained is not None
+        self.attentions = nn.ModuleList([] if pooled else (AttentionSum(read) for _ in classes))
+        self.outputs = nn.ModuleList(nn.Linear(read, count) for count in classes.values())
+
+    def forward(
+        self,
+        bags: Bags,
+        row: Tensor,
+        column: Tensor,
+        labels: Tensor | None = None,
+        nudge: Tensor | None = None,
+    ) -> IntentOutput:
+        """`row` and `column` are the grid's indices. `nudge` moves each token, in units of its text's norm."""
+        tokens = embed_bags(self.table, bags)
+        if nudge is not None:
+            tokens = tokens + nudge * text_norms(tokens.detach(), bags.mask)
+        return self.classify(pad(self.dropout(tokens), bags.mask), bags.mask, row, column, labels)
+
+    def classify(
+        self, x: Tensor, mask: Tensor, row: Tensor, column: Tensor, labels: Tensor | None
+    ) -> IntentOutput:
+        grid = self.grid(x, row, column, mask, condition=labels, judge=self.training)
+        features = grid.features
+        if len(self.grid.private):
+            own = (
+                torch.zeros_like(features)
+                if grid.private_features is None
+                else grid.private_features
+            )
+            features = torch.cat([features, own], -1)
+        order = column.argsort(stable=True)
+        present, counts = (part.tolist() for part in column.unique(return_counts=True))
+        places = order.to(x.device)
+        if not torch.equal(order, torch.arange(len(order))):
+            features, mask = features.index_select(0, places), mask[places]
+        vectors, logits = [], []
+        for index, samples, u, real in zip(
+            present, places.split(counts), features.split(counts), mask.split(counts), strict=True
+        ):
+            vectors.append(self.attentions[index](u, real) if self.attentions else u)
+            logits.append((samples, self.outputs[index](vectors[-1]).float()))
+        return IntentOutput(logits, torch.cat(vectors).detach()[places.argsort()], grid)

@@ -1,0 +1,113 @@
+"""The CUDA kernels' source, and the Python that drives them on a GPU, run here on CPU tensors."""
+
+import ctypes
+import platform
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from adversharing.functional import attention_sum, reverse_gradient
+from adversharing.ops import native
+from adversharing.ops.attention_sum import reference
+from tests import agreement
+from tests.agreement import DTYPES, check_attention, check_recurrent, ragged_mask
+
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")]
+HERE = Path(__file__).parent
+CSRC = HERE.parents[1] / "csrc"
+
+
+@pytest.fixture(scope="module", params=["address,undefined", "thread"])
+def replay(request, tmp_path_factory):
+    program = tmp_path_factory.mktemp("cuda") / "replay"
+    flags = [
+        "-std=c++20",
+        "-O1",
+        "-g1",
+        "-pthread",
+        f"-fsanitize={request.param}",
+        "-fno-sanitize-recover=all",
+    ]
+    sources = ["-x", "c++", HERE / "replay.cpp", *CSRC.glob("cuda/*.cu")]
+    subprocess.run(["c++", *flags, f"-I{HERE}", f"-I{CSRC}", *sources, "-o", program], check=True)
+    return ["setarch", platform.machine(), "-R", program]  # older sanitizers need fixed addresses
+
+
+@pytest.fixture(autouse=True)
+def _emulated_gpu(replay, monkeypatch):
+    sizes, ran, real_address, real_run = {}, [], native.address, native.run
+
+    def address(name, buffer, device, **options):
+        value = real_address(name, buffer, device, **options)
+        sizes[name, value] = buffer[0].nbytes if value else 0
+        return value
+
+    def run(kernel, device, fields):
+        if kernel in ("Matmul", "RecurrentPlan"):
+            return real_run(kernel, device, fields)
+        request, buffers = kernel.encode() + b"\n", []
+        for name, value in fields.items():
+            size = sizes.get((name, value), 0)
+            request += f"{name} {int(value)} {size}\n".encode() + ctypes.string_at(value, size)
+            buffers += [(value, size)] * bool(size)
+        done = subprocess.run(replay, input=request, capture_output=True, check=False, timeout=120)
+        assert done.returncode == 0, done.stderr.decode()
+        offset = 0
+        for value, size in buffers:
+            ctypes.memmove(value, done.stdout[offset : offset + size], size)
+            offset += size
+        ran.append(kernel)
+
+    monkeypatch.setattr(native, "address", address)
+    monkeypatch.setattr(native, "run", run)
+    monkeypatch.setattr(native, "on_gpu", lambda x: True)
+    yield
+    assert ran
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("dim", "key_dim"), [(16, None), (131, None), (24, 8), (5, 3)])
+def test_attention_sum(dtype, dim, key_dim):
+    check_attention(ragged_mask(3, 35), dim, key_dim, dtype, "cpu")
+
+
+@pytest.mark.parametrize(
+    ("mask", "dim"),
+    [
+        (torch.ones(2, 3, dtype=torch.bool), 520),
+        (torch.arange(1100)[None] % 530 == 40, 4),
+        (torch.ones(2, 0, dtype=torch.bool), 4),
+    ],
+    ids=["wide", "more tiles than lanes", "no time"],
+)
+def test_attention_sum_at_the_edges(mask, dim):
+    check_attention(mask, dim, None, torch.float32, "cpu", reverse=None)
+
+
+def test_attention_sum_misaligned():
+    inputs = agreement.attention_inputs(torch.ones(2, 3, dtype=torch.bool), 8, None)
+    agreement.assert_agree(
+        attention_sum, lambda *inputs: reference(*inputs)[0], [*map(agreement.misaligned, inputs)]
+    )
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    ("size", "layout"), [(1032, torch.clone), (131, torch.clone), (8, agreement.misaligned)]
+)
+def test_reverse_gradient(dtype, size, layout):
+    x = torch.zeros(size, dtype=dtype, requires_grad=True)
+    grad = layout(torch.randn_like(x))
+    reverse_gradient(x, 0.5).backward(grad)
+    assert torch.equal(x.grad, -0.5 * grad)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    ("cell", "directions", "last_only"), [("lstm", 2, False), ("gru", 1, True)]
+)
+def test_recurrent(dtype, cell, directions, last_only):
+    check_recurrent(cell, directions, ragged_mask(4, 3), 5, 37, dtype, "cpu", last_only=last_only)
