@@ -1,4 +1,4 @@
-"""Builds the kernels with ninja. The build needs no torch, so the binary outlives a torch upgrade."""
+"""Builds the kernels with ninja. They need no torch, so the binary outlives a torch upgrade."""
 
 import os
 import platform
@@ -100,8 +100,8 @@ class NinjaBuild(build_ext):
         program = shutil.which("ninja") or Path(ninja.BIN_DIR) / "ninja"
         if subprocess.run([program, "-C", folder], check=False).returncode:
             sys.exit(
-                "The kernels did not compile; the compiler's message is above. They need GCC 12+ or "
-                "Clang 14+, and Python's headers. ADVERSHARING_CUDA=0 leaves out the CUDA part."
+                "The kernels did not compile; the compiler's message is above. They need GCC 12+ "
+                "or Clang 14+, and Python's headers. ADVERSHARING_CUDA=0 leaves out the CUDA part."
             )
 
 

@@ -21,7 +21,7 @@ DEFAULT_BOUND = 0.3
 
 
 class DomainAdversary(Adversary):
-    """Add its loss to yours and call `backward()` once: it learns the domain, your encoder hides it.
+    """Add its loss to yours: it learns the domain, and your encoder learns to hide it.
 
     Args:
         dim: The features' width.

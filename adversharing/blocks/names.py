@@ -1,4 +1,4 @@
-"""Domains, rows and columns are given by name or by index. This turns either into checked indices."""
+"""Turns the names or indices of domains, rows and columns into checked indices."""
 
 import re
 from collections.abc import Sequence
@@ -74,6 +74,6 @@ class Names:
             index = index.expand(batch)
         if index.shape != (batch,):
             raise ValueError(
-                f"{self.noun} has shape {list(index.shape)}; expected one for each of {batch} samples"
+                f"{self.noun} has shape {list(index.shape)}; expected one per sample, [{batch}]"
             )
         return index.to(device)

@@ -1,4 +1,4 @@
-"""The penalty that keeps a private encoder from repeating the shared one (Liu, Qiu and Huang 2017)."""
+"""Keeps a private encoder from repeating the shared one (Liu, Qiu and Huang 2017)."""
 
 from torch import Tensor
 from torch.nn.functional import normalize

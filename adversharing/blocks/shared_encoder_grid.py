@@ -79,7 +79,7 @@ class SharedEncoderGrid(nn.Module):
         column_adversaries: For any columns, one that guesses the row. Domains are matched by name.
         private: For any `(row, column)` cells, an encoder of their own beside the column's, to
             hold what the adversary drives out of the shared one.
-        orthogonality: The weight of the penalty on what a private encoder repeats of the shared one.
+        orthogonality: Weighs the penalty on what a private encoder repeats of the shared one.
     """
 
     def __init__(

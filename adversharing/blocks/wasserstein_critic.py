@@ -195,7 +195,7 @@ class WassersteinCritic(Adversary):
             loss = self._verdict(
                 self._layers(values, trunks, x.dtype), x, member, width, pairs, True
             ).loss
-            # An overflow under loss scaling costs the user's optimizer a step; it must not cost more.
+            # An overflow under loss scaling may cost a step, but must not poison Adam's state.
             grads = [
                 grad.nan_to_num_(0, 0, 0).contiguous() for grad in torch.autograd.grad(loss, values)
             ]

@@ -1,4 +1,4 @@
-"""Multilingual addressee and response selection: `train`, `load`, and the model that they return."""
+"""Multilingual addressee and response selection."""
 
 from adversharing.errors import require_training
 

@@ -37,7 +37,7 @@ def write_chat_report(
     vectors, tables = np.concatenate(parts), [scores.table("Dev scores")]
     if len(set(languages)) > 1:
         header = ["probe", "95% interval", "chance"]
-        note = "Balanced accuracy of classifiers fitted afresh to guess the language from the context vector."
+        note = "Balanced accuracy of fresh classifiers that guess the language from the context."
         tables.append(
             Table(
                 "What the encoder still shows", header, [probe_cells(vectors, languages)], note=note

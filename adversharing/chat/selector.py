@@ -181,7 +181,7 @@ class ChatSelector:
         *,
         language: str | None = None,
     ) -> Selection:
-        """`context` has a `speaker`, a `text` and perhaps an `addressee` for each line, oldest first."""
+        """`context` has each line's `speaker`, `text` and any `addressee`, oldest first."""
         request = {
             "language": language,
             "responder": responder,

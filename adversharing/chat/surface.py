@@ -13,11 +13,11 @@ from adversharing.models.chat import HABITS
 
 _MOST_WORDS = 64
 Rarities = dict[str, dict[str, float]]
-"""For each language, its terms' inverse document frequencies. That of the others is under ``""``."""
+"""Each language's terms' inverse document frequencies. That of unlisted terms is under `''`."""
 
 
 def _terms(text: str) -> dict[str, None]:
-    """A text's words, and rougher forms: beginnings, or in unspaced scripts, pairs of characters."""
+    """A text's words, and rougher forms: beginnings, or in unspaced scripts, character pairs."""
     words = split_words(text)[:_MOST_WORDS]
     rough = [f" {word[:4]}" for word in words if len(word) > 2]
     if not text.isascii():
@@ -80,7 +80,7 @@ class Overlaps:
         self.parts = vectors(~rough), vectors(rough)
 
     def between(self, candidates: np.ndarray, context: np.ndarray) -> np.ndarray:
-        """`[B, C, N, OVERLAPS]`: the cosines of words and of rough forms, and the words' product."""
+        """`[B, C, N, OVERLAPS]`: the words' and rough forms' cosines, and the words' product."""
         (replies, reply), (lines, line) = (
             np.unique(t, return_inverse=True) for t in (candidates, context)
         )

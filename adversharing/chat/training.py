@@ -115,7 +115,7 @@ def train(
             stages.append(stage(settings.method, languages, targets, settings.transfer_epochs))
         if targets and settings.method == "wgan":
             with seeded(settings.seed + 1, options.workers.device):
-                model.critic = _critic(settings, corpus.languages, sources)
+                model.critic = build_critic(settings, corpus.languages, sources)
 
         data = [corpus.texts, corpus.text.tobytes(), corpus.addressee.tobytes(), corpus.languages]
         identity = run_id(settings, [*data, exam.lines.tobytes(), files, embedding, start is None])
@@ -238,7 +238,7 @@ def _embeddings(
     return vocabulary, SparseTable(rows, frozen=frozen)
 
 
-def _critic(settings: ChatSettings, languages: list[str], sources: list[str]) -> WassersteinCritic:
+def build_critic(settings: ChatSettings, languages: list[str], sources: list[str]) -> WassersteinCritic:
     return WassersteinCritic(
         2 * settings.hidden_size,
         languages,

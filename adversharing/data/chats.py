@@ -179,7 +179,7 @@ def _read_table(source: Any, layout: ChatLayout) -> Iterable[Document]:
 
 
 def _read_corpus(path: Path, lines: Iterable[str]) -> Iterator[Document]:
-    """Time, speaker, addressee, the candidates and the true one's index; short lines end documents."""
+    """Time, speaker, addressee, candidates and the true one's index. Short lines end documents."""
     parsed: list[Line] = []
     shared = functools.cache(str)  # False candidates repeat other lines; keep one copy of each.
     for number, line in enumerate(itertools.chain(lines, [""]), 1):

@@ -71,8 +71,8 @@ def _read_file(
             values, count = " ".join(numbers), count if _is_number(word.split()[-1]) else width
         if count != width or not width:
             raise InputError(
-                f"{path}, row {number}: {count} values where other words have {width}; the file may "
-                "be cut short, or differ from the other files"
+                f"{path}, row {number}: {count} values where other words have {width}; the file "
+                "may be cut short, or differ from the other files"
             )
         language = only_language
         if not language and (prefixed := _PREFIXED.fullmatch(word)):

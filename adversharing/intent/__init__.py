@@ -1,4 +1,4 @@
-"""Intent classification on a language × task grid: `train`, `load`, and the model that they return."""
+"""Intent classification on a language × task grid."""
 
 from adversharing.errors import require_training
 

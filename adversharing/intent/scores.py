@@ -49,7 +49,7 @@ class IntentScores:
         )
         unseen = sum((Counter(cell.unseen_labels) for cell in self.cells), Counter[str]())
         names = ", ".join(repr(label) for label, _ in unseen.most_common(10))
-        note = f"{unseen.total():,} rows count as wrong because training never saw their labels: {names}"
+        note = f"{unseen.total():,} rows count as wrong; training never saw their labels: {names}"
         return Table(
             title,
             ["language", "task", "rows", "accuracy", "95% interval"],

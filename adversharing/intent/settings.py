@@ -14,7 +14,7 @@ class IntentSettings(TrainingSettings, IntentArchitecture):
     """Everything that decides which intent model comes out."""
 
     features: Literal["ngrams", "words"] = "ngrams"
-    """A token is the sum of its character n-grams and its pair with the word before, or one word."""
+    """A token is its character n-grams plus its pair with the word before, or only the word."""
     min_count: PositiveInt = 2
     """Features seen fewer times are unknown."""
     max_tokens: Size = 256
@@ -28,7 +28,7 @@ class IntentSettings(TrainingSettings, IntentArchitecture):
     label_smoothing: Rate = 0.1
     """The share of each label's weight that is spread over the others."""
     perturbation: NonNegativeFloat = 0.0
-    """If positive, each batch is trained on again with its embeddings moved this far the worst way."""
+    """If positive, each batch is seen again with its embeddings moved this far the worst way."""
     temperature: Annotated[float, Field(ge=1)] = 1.0
     """A cell of n rows is sampled in proportion to `n ** (1 / temperature)`."""
     summed_loss: bool = False

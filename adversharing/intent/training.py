@@ -165,7 +165,7 @@ def _inventory(rows: list[Utterance]) -> tuple[list[Cell], dict[str, list[str]]]
             rows[0].task is None,
         ):
             raise row.error(
-                "some rows name their language and task and others do not; give --language or --task"
+                "only some rows name their language and task; give --language or --task"
             )
         languages.add(language)
         labels.setdefault(task, set()).update([row.label] if row.label else [])

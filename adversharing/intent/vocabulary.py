@@ -45,7 +45,7 @@ def _ngrams(words: list[str]) -> Iterator[tuple[str, ...]]:
 
 
 class LearnedVocabulary:
-    """Words or n-grams from the training texts. Unknown words share a row; unknown n-grams have none."""
+    """The training texts' words or n-grams. Unknown words share a row; unknown n-grams get none."""
 
     def __init__(self, ngrams: bool, features: dict[str, list[str]]) -> None:
         self.ngrams, self.features = ngrams, features

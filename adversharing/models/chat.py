@@ -107,7 +107,7 @@ class DynamicModel(nn.Module):
         return _take(torch.cat([u, self.silent]), torch.where(spoke, batch.context[sample], len(u)))
 
     def score(self, batch: ChatBatch, u: Tensor, a: Tensor, h: Tensor) -> Tensor:
-        """`hᵀ W_a a_i + hᵀ W_r r_j`. A softmax over these pairs is the product of the paper's two."""
+        """`hᵀ W_a a_i + hᵀ W_r r_j`. Their joint softmax is the product of the paper's two."""
         addressee = (a * self.addressee(h)[:, None]).sum(2)
         response = (_take(u, batch.candidates) * self.response(h)[:, None]).sum(2)
         return addressee[:, :, None] + response[:, None, :]
@@ -182,7 +182,7 @@ class JointModel(DynamicModel):
 
 
 def log_probabilities(scores: Tensor, batch: ChatBatch) -> Tensor:
-    """`[B, A, C]` over the possible pairs. Agent 0 stands for nobody, where no one else has spoken."""
+    """`[B, A, C]` over the possible pairs. Agent 0 means nobody, where no one else has spoken."""
     others = batch.agent_mask[:, 1:]
     possible = (
         torch.cat([~others.any(1, keepdim=True), others], 1)[..., None]

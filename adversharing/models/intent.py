@@ -30,7 +30,7 @@ class IntentArchitecture(Settings):
     residual: bool = True
     """Whether a BiLSTM's input is added to its output, where they are equally wide."""
     bottleneck: bool = True
-    """Whether the classifier and the language adversary read one short vector made from the pooled one."""
+    """Whether the classifier and the language adversary read a short vector, made by pooling."""
     vector_size: NonNegativeInt = 0
     """That vector's width. With 0 it is twice the root of the most labels, and at least 16."""
     dropout: Rate = 0.3
@@ -184,7 +184,7 @@ class IntentModel(nn.Module):
         labels: Tensor | None = None,
         nudge: Tensor | None = None,
     ) -> IntentOutput:
-        """`row` and `column` are the grid's indices. `nudge` moves each token, in units of its text's norm."""
+        """`row` and `column` are indices. `nudge` moves each token, in units of its text's norm."""
         tokens = embed_bags(self.table, bags)
         if nudge is not None:
             tokens = tokens + nudge * text_norms(tokens.detach(), bags.mask)

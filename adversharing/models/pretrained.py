@@ -18,7 +18,7 @@ class Download(NamedTuple):
 
 
 def download(name: str) -> Download:
-    """Loads an encoder by its name on huggingface.co, or from a folder. No code of its own is run."""
+    """Loads an encoder by its Hugging Face name, or from a folder. No code of its own is run."""
     transformers = require("transformers", "pretrained")
     transformers.logging.disable_progress_bar()
     try:

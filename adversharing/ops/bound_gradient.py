@@ -13,7 +13,7 @@ def bound_gradient(x: Tensor, bound: float) -> tuple[Tensor, Tensor]:
     """Returns x twice: for the task, and for the adversary.
 
     The second's gradient is shrunk to at most `bound` times the norm of the first's. Only their
-    ratio matters, so loss scaling changes nothing. With no gradient from the task, it is left whole.
+    ratio matters, so loss scaling changes nothing. If the task sends none, it is left whole.
     """
     if not (torch.is_grad_enabled() and x.requires_grad) and is_plain(x):
         return x, x

@@ -13,7 +13,7 @@ try:
     import adversharing._kernels as kernels
 except ModuleNotFoundError as error:
     raise ImportError(
-        "adversharing's kernels are not built. If this is a checkout, run `pip install -e .` in it, "
+        "adversharing's kernels are not built. In a checkout, run `pip install -e .`, "
         "or start Python in another folder to use the installed copy."
     ) from error
 
@@ -56,7 +56,7 @@ def is_exporting_onnx() -> bool:
 
 
 def serves(x: Tensor) -> bool:
-    """Whether there are kernels for x's device. Other devices, and ONNX, take the ops' references."""
+    """Whether there are kernels for x's device. Other devices, and ONNX, take the references."""
     if x.is_cpu or (x.is_cuda and _HAS_CUDA and torch.version.hip is None):
         return not is_exporting_onnx()
     if x.is_cuda and not torch.compiler.is_compiling():

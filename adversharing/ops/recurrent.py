@@ -153,7 +153,8 @@ def _gradients(ctx: Any, grad: Tensor | None, _: Any) -> tuple[Tensor | None, ..
 _recurrent_backward = define(
     "recurrent_backward(Tensor grad, Tensor tape, Tensor x, Tensor w_ih, Tensor w_hh, "
     "Tensor? w_ih_reverse, Tensor? w_hh_reverse, Tensor? mask, Tensor? keep, str cell, "
-    "bool last_only, bool wants_x, bool wants_parameters) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
+    "bool last_only, bool wants_x, bool wants_parameters) "
+    "-> (Tensor, Tensor, Tensor, Tensor, Tensor)",
     _backward,
     _fake_backward,
 )

@@ -1,4 +1,4 @@
-"""Small English and Japanese samples for the demo. All of it is model-written and model-labelled."""
+"""Small English and Japanese samples for the demo, all model-written and model-labelled."""
 
 import json
 import random

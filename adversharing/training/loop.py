@@ -34,7 +34,7 @@ class DevScore(NamedTuple):
 
 
 class Stage(Protocol):
-    """A stretch of training with its own data and optimizer. The next starts from its best model."""
+    """A stretch of training with its own data and optimizer. The next starts from its best."""
 
     name: str
     steps_per_epoch: int
@@ -248,8 +248,9 @@ class Run:
             if out := self.options.writes_to:
                 self._save(out, finished=False)
         self.options.say(
-            f"{stage.name} epoch {at.epoch}/{stage.epochs}: loss {metrics.get('train/loss', 0):.3f}, "
-            f"dev {dev.score:.2%}{' (best)' * improved}".strip()
+            f"{stage.name} epoch {at.epoch}/{stage.epochs}: ".lstrip()
+            + f"loss {metrics.get('train/loss', 0):.3f}, "
+            f"dev {dev.score:.2%}{' (best)' * improved}"
         )
 
     def _save(self, out: Path, *, finished: bool) -> None:

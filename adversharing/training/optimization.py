@@ -34,7 +34,7 @@ class Optimization:
 
     @torch.no_grad()
     def step(self, number: int, halvings: int) -> float:
-        """Takes step `number` and returns the gradient's norm. If that is not finite, nothing moves."""
+        """Takes step `number` if the gradient's norm is finite, and returns that norm."""
         settings, factor = self.settings, 0.5**halvings
         if settings.schedule == "linear":
             done = (number + 0.5) / self.total_steps

@@ -34,7 +34,7 @@ class TrainingSettings(Settings):
     clip: PositiveFloat = 5.0
     """The most that the gradient's norm may be."""
     schedule: Literal["linear", "plateau", "constant"] = "linear"
-    """`linear` warms up and falls to zero; `plateau` halves after an epoch of no better dev loss."""
+    """`linear` warms up and falls to zero; `plateau` halves when the dev loss stalls."""
     precision: Literal["fp32", "bf16"] = "fp32"
     """What products are computed in while training. Weights and predictions stay in fp32."""
     checkpoint_seconds: PositiveFloat = 300

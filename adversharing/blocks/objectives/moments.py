@@ -46,7 +46,7 @@ class MMD(_Discrepancy):
 
 
 class Coral(_Discrepancy):
-    """Deep CORAL (Sun and Saenko 2016): the squared distance between covariances. Means are free."""
+    """Deep CORAL (Sun and Saenko 2016): the squared distance between covariances, not means."""
 
     def kernel(self, z: Tensor, samples: Samples) -> Tensor:
         member, counts = samples.member, samples.counts()

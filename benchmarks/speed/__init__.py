@@ -1,0 +1,1 @@
+"""Times our code and plain PyTorch in turn, after checking that they agree."""

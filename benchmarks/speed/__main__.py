@@ -1,0 +1,63 @@
+"""Runs the speed benchmarks, prints each ratio, and writes one CSV."""
+
+import argparse
+import csv
+import importlib
+import secrets
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import adversharing as ash
+from benchmarks.machine import processor
+from benchmarks.speed.harness import Setup, bandwidth, matrix_rate, measure
+from benchmarks.speed.summary import summarise
+
+SUITES = ["attention_sum", "recurrent", "reverse_gradient", "wasserstein_critic", "intent", "chat"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=SUITES, default=SUITES)
+    parser.add_argument("--device", type=torch.device, default="cpu")
+    parser.add_argument("--quick", action="store_true", help="fewer shapes, and no torch.compile")
+    parser.add_argument("--threads", type=int, default=torch.get_num_threads())
+    parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6), help="of the shapes")
+    parser.add_argument("--out", type=Path, default="runs/speed.csv")
+    options = parser.parse_args()
+    torch.set_num_threads(options.threads)
+    device = options.device
+    machine = {
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else processor(),
+        "isa": ash.build_info()["cpu_isa"],
+        "threads": options.threads,
+        "torch": torch.__version__,
+        "fp32_gflops": round(matrix_rate(device, torch.float32) / 1e9),
+        "bf16_gflops": round(matrix_rate(device, torch.bfloat16) / 1e9),
+        "copy_gb_s": round(bandwidth(device) / 1e9),
+        "seed": options.seed,
+    }
+    print(machine)
+
+    rows = []
+    for suite in options.only:
+        torch.manual_seed(options.seed)
+        setup = Setup(device, np.random.default_rng(options.seed), options.quick)
+        for case in importlib.import_module(f"benchmarks.speed.{suite}").cases(setup):
+            measured = list(measure(case, setup))
+            times = "; ".join(f"{row['contender']} {row['median_ms']}" for row in measured)
+            print(f"{case.work} [{case.shape}] ms: {times}", flush=True)
+            rows += [row | machine for row in measured]
+
+    options.out.parent.mkdir(parents=True, exist_ok=True)
+    with options.out.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, rows[0], lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
+    for summary in summarise(rows):
+        print(summary)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,79 @@
+"""Batches to time. Each seed gives other sizes, so that nothing can be tuned to a fixed list."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from benchmarks.speed.harness import Setup
+
+# Log-normal fits, as a median and a spread, to the words in public utterances and IRC lines.
+UTTERANCES, IRC_LINES = (9.3, 0.63), (7.9, 1.01)
+
+
+class Shape(NamedTuple):
+    mask: Tensor
+    width: int
+
+    def __str__(self) -> str:
+        batch, time = self.mask.shape
+        return f"{batch}x{time}x{self.width}, {self.mask.float().mean():.0%} real"
+
+    def features(self) -> Tensor:
+        x = torch.randn(*self.mask.shape, self.width, device=self.mask.device)
+        return (x * self.mask[..., None]).requires_grad_()
+
+
+def lengths(rng: np.random.Generator, count: int, fit: tuple[float, float]) -> np.ndarray:
+    return rng.lognormal(np.log(fit[0]), fit[1], count).round().clip(1, 100).astype(np.int64)
+
+
+def mask_of(lengths: np.ndarray, device: torch.device | str = "cpu") -> Tensor:
+    return torch.tensor(np.arange(lengths.max()) < lengths[:, None], device=device)
+
+
+def words(rng: np.random.Generator, shape: int | tuple[int, ...], vocabulary: int) -> np.ndarray:
+    """Word numbers that repeat about as often as in IRC logs."""
+    chances = (np.arange(vocabulary) + 2.7) ** -1.22
+    return rng.choice(vocabulary, shape, p=chances / chances.sum())
+
+
+def _near(setup: Setup, size: int) -> int:
+    return max(1, round(size * setup.rng.uniform(0.8, 1.25)))
+
+
+def ragged(setup: Setup) -> list[Shape]:
+    """Lengths like the data's, and then evenly spread ones from very short to very long."""
+    rng, shapes = setup.rng, []
+    for batch, fit, width in (
+        (32, UTTERANCES, 400),
+        (64, UTTERANCES, 128),
+        (256, IRC_LINES, 256),
+        (8, UTTERANCES, _near(setup, 200)),
+        (128, UTTERANCES, _near(setup, 600)),
+    ):
+        shapes.append(Shape(mask_of(lengths(rng, _near(setup, batch), fit), setup.device), width))
+    for batch, time, width in (
+        (512, 5, _near(setup, 100)),
+        (16, _near(setup, 60), 1024),
+        (48, _near(setup, 150), _near(setup, 300) | 1),
+        (4, 2000, 64),
+    ):
+        drawn = np.append(rng.integers(1, time, batch - 1), time)
+        shapes.append(Shape(mask_of(drawn, setup.device), width))
+    return shapes[:4] if setup.quick else shapes
+
+
+def unpadded(setup: Setup) -> list[Shape]:
+    sizes = [
+        (1, _near(setup, 12), 400),
+        (_near(setup, 32), _near(setup, 30), _near(setup, 400)),
+        (1, 2000, _near(setup, 128) | 1),
+        (_near(setup, 16), _near(setup, 50), 1024),
+        (_near(setup, 200), _near(setup, 20), 256),
+    ]
+    return [
+        Shape(torch.ones(batch, time, dtype=torch.bool, device=setup.device), width)
+        for batch, time, width in (sizes[:2] if setup.quick else sizes)
+    ]
