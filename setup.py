@@ -16,7 +16,7 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 CSRC = Path(__file__).resolve().parent / "csrc"
-ISAS = ["baseline", "avx2", "avx512"] if platform.machine() == "x86_64" else ["baseline"]
+ISAS = ["baseline", *["avx2", "avx512", "avx512bf16"] * (platform.machine() == "x86_64")]
 ARCHITECTURE_NAMES = {
     "Turing": "7.5+PTX",
     "Ampere": "8.0 8.6+PTX",

@@ -8,5 +8,7 @@ isas: list[str]
 outruns_blas: bool
 attention_tile: int
 tape_width: int
+gradient_width: int
 
+def prefer_huge_pages(start: int, size: int, /) -> None: ...
 def borrow_threads(parallel_for: int, get_num_threads: int, /) -> None: ...

@@ -18,6 +18,7 @@ enum CellKind : int64_t { kLstm, kGru };
 // state that entered the recurrent product.
 constexpr int kSaved = 5;
 constexpr int kTapeWidth = kSaved + 1;
+constexpr int kGradientWidth = 4;
 
 // Works out the packing, on the CPU. N = offsets[time] is the number of real tokens.
 struct RecurrentPlan {
@@ -50,18 +51,22 @@ struct RecurrentScan {
 struct RecurrentForward : RecurrentScan {
   int64_t save;               // whether a backward pass may follow
   const void *bias0, *bias1;  // T[G * H]: the recurrent product's bias
-  // T[N, D, (save ? kTapeWidth : G) * H]. Its first G * H columns arrive holding the projection.
+  // Where tokens repeat, the projections of the distinct ones, and each token's row among them.
+  const void* projected;   // T[*, D, G * H], or null
+  const int64_t* sources;  // [N], or null
+  // T[N, D, (save ? kTapeWidth : G) * H]. Without `projected`, its first G * H columns arrive
+  // holding the projection. With it, and without `save`, it is not used.
   void* tape;
   void* output;  // T[last_only ? batch : batch * time, D, H]; only real tokens are written
   ASH_FIELDS(dtype, cell, directions, batch, hidden, steps, step, last_only, order, lengths,
-             offsets, tokens, weight0, weight1, keep, scratch, save, bias0, bias1, tape, output)
+             offsets, tokens, weight0, weight1, keep, scratch, save, bias0, bias1, projected, sources, tape, output)
 };
 
 struct RecurrentBackward : RecurrentScan {
   const void* tape;         // T[N, D, kTapeWidth * H]
   const void* grad_output;  // shaped like output
-  // T[N, D, G * H]: the projection's gradient. Where the recurrent product's differs from it (in a
-  // GRU) that follows, and the rows are twice as wide.
+  // T[N, D, kGradientWidth * H]. It starts with the projection's gradient. The recurrent product's
+  // is the same but for the last gate, which is in the last H columns.
   void* grad_gates;
   ASH_FIELDS(dtype, cell, directions, batch, hidden, steps, step, last_only, order, lengths,
              offsets, tokens, weight0, weight1, keep, scratch, tape, grad_output, grad_gates)

@@ -6,7 +6,6 @@
 
 struct Lstm {
   static constexpr int kGates = 4;
-  static constexpr bool kSplitGradient = false;
 
   // `carried` is the cell state. Returns the hidden state.
   template <class V>
@@ -34,7 +33,6 @@ struct Lstm {
 
 struct Gru {
   static constexpr int kGates = 3;
-  static constexpr bool kSplitGradient = true;
 
   // `carried` is the hidden state, untouched by dropout.
   template <class V>
@@ -68,6 +66,7 @@ template <class Cell, class T>
 struct Site {
   using A = Accumulator<T>;
   int64_t width;   // H
+  int64_t token;   // in packed order
   int64_t packed;  // row of the tape, seen as [N * D, *]
   int64_t output;  // offset into the output, or -1
   A *carried, *hidden, *gates;
@@ -75,7 +74,7 @@ struct Site {
 
   ASH_INLINE Site(const RecurrentScan& p, int64_t direction, int64_t step, int64_t rank) {
     const int64_t last = p.lengths[rank] - 1, row = p.order[rank];
-    const int64_t token = p.offsets[direction ? last - step : step] + rank;
+    token = p.offsets[direction ? last - step : step] + rank;
     width = p.hidden;
     packed = token * p.directions + direction;
     output = ((p.last_only ? row : p.tokens[token]) * p.directions + direction) * width;
@@ -95,13 +94,18 @@ ASH_INLINE void advance(const RecurrentForward& p, const Site<Cell, T>& at, int6
   constexpr int G = Cell::kGates;
   const int64_t H = at.width;
   T* tape = static_cast<T*>(p.tape) + at.packed * (p.save ? kTapeWidth : G) * H + unit;
+  const T* projection = tape;
+  if (p.projected) {
+    const int64_t row = p.sources[at.token] * p.directions + direction;
+    projection = static_cast<const T*>(p.projected) + row * G * H + unit;
+  }
   const T* bias = static_cast<const T*>(direction ? p.bias1 : p.bias0) + unit;
 
   auto carried = io.load(at.carried + unit);
   decltype(carried) input[G], recurrent[G], saved[kSaved];
   ASH_UNROLL
   for (int g = 0; g < G; ++g) {
-    input[g] = io.load(tape + g * H);
+    input[g] = io.load(projection + g * H);
     recurrent[g] = io.load(at.gates + g * H + unit) + io.load(bias + g * H);
   }
   const auto hidden = Cell::forward(input, recurrent, carried, saved);
@@ -122,7 +126,7 @@ ASH_INLINE void advance(const RecurrentBackward& p, const Site<Cell, T>& at, int
   constexpr int G = Cell::kGates;
   const int64_t H = at.width;
   const T* tape = static_cast<const T*>(p.tape) + at.packed * kTapeWidth * H + unit;
-  T* grads = static_cast<T*>(p.grad_gates) + at.packed * (1 + Cell::kSplitGradient) * G * H + unit;
+  T* grads = static_cast<T*>(p.grad_gates) + at.packed * kGradientWidth * H + unit;
 
   auto carried = io.load(at.carried + unit), grad = io.load(at.hidden + unit);
   if (at.keep) grad *= io.load(at.keep + unit);
@@ -135,7 +139,7 @@ ASH_INLINE void advance(const RecurrentBackward& p, const Site<Cell, T>& at, int
   ASH_UNROLL
   for (int g = 0; g < G; ++g) {
     io.store(grads + g * H, input[g]);
-    if (Cell::kSplitGradient) io.store(grads + (G + g) * H, recurrent[g]);
     io.store(at.gates + g * H + unit, recurrent[g]);
   }
+  if (G < kGradientWidth) io.store(grads + G * H, recurrent[G - 1]);
 }

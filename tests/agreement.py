@@ -107,6 +107,18 @@ def check_recurrent(
     )
 
 
+def check_indexed(cell, directions, mask, dtype, device):
+    """The table's last row is NaN, and only padding points at it."""
+    rows = torch.arange(6)[None] < 5
+    table, *parameters = recurrent_inputs(cell, directions, rows, 3, 18, dtype, device)
+    index, mask = torch.where(mask, torch.randint(5, mask.shape), 5).to(device), mask.to(device)
+    assert_agree(
+        lambda x, *parameters: recurrent.recurrent(cell, x, parameters, index=index, mask=mask),
+        lambda x, *parameters: recurrent.reference(cell, x[index], parameters, mask=mask),
+        [table[0], *parameters],
+    )
+
+
 def misaligned(tensor):
     """The same values, contiguous, one element past an aligned address."""
     return torch.cat([tensor.new_zeros(1), tensor.flatten()])[1:].view(tensor.shape)

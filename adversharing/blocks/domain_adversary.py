@@ -16,8 +16,8 @@ from adversharing.blocks.ramp import Ramp
 from adversharing.blocks.samples import Samples
 
 Objective = str | Callable[[int, int], nn.Module]
-DEFAULT_OBJECTIVE = "confusion"
-DEFAULT_BOUND = 0.3
+DEFAULT_OBJECTIVE = "confusion+mmd"
+DEFAULT_BOUND = 0.5
 
 
 class DomainAdversary(Adversary):
@@ -32,7 +32,7 @@ class DomainAdversary(Adversary):
         weight: Multiplies the whole loss (the first paper's α and β).
         scale: Multiplies only the gradient that reaches the encoder (DANN's λ).
         bound: The most that this gradient's norm may be, relative to that of the gradient which
-            the task sends through `out.features`; or None for no bound. By default it is 0.3,
+            the task sends through `out.features`; or None for no bound. By default it is 0.5,
             except for plain `"reversal"`, which is left as published.
         classes: How many classes `condition` has, for `"cdan"`.
     """

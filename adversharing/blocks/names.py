@@ -19,10 +19,10 @@ def attribute_name(name: str) -> str:
 
 def _check_indices(index: Tensor, count: int, known: str) -> Tensor:
     # Reading the answer would break a CUDA graph's capture.
-    if not (index.is_cuda and torch.cuda.is_current_stream_capturing()):
-        wrong = index[(index < 0) | (index >= count)]
-        if len(wrong):
-            raise ValueError(f"the index {int(wrong[0])} is out of range; {known}")
+    if index.numel() and not (index.is_cuda and torch.cuda.is_current_stream_capturing()):
+        for extreme in map(int, index.aminmax()):
+            if not 0 <= extreme < count:
+                raise ValueError(f"the index {extreme} is out of range; {known}")
     return index.clone(memory_format=torch.contiguous_format)
 
 

@@ -39,18 +39,31 @@ class _Recurrent(nn.Module):
         for parameter in self.parameters():
             nn.init.uniform_(parameter, -bound, bound)
 
-    def forward(self, x: Tensor, mask: Tensor | None = None, *, last_only: bool = False) -> Tensor:
+    def forward(
+        self,
+        x: Tensor,
+        mask: Tensor | None = None,
+        *,
+        index: Tensor | None = None,
+        last_only: bool = False,
+    ) -> Tensor:
         """Maps `[batch, time, input_size]` to the state at each token, zero under the mask.
 
-        With `last_only`, returns each row's final state instead, with no time axis.
+        Args:
+            x: The tokens; or with `index`, a table `[rows, input_size]` of them.
+            mask: `[batch, time]`, true on real tokens.
+            index: `[batch, time]`, each token's row. Faster than `x[index]` where rows repeat.
+            last_only: Whether to return each sequence's final state alone, with no time axis.
         """
         keep = None
         if self.training and self.recurrent_dropout:
-            shape = (len(self.suffixes), x.shape[0], self.hidden_size)
+            shape = (len(self.suffixes), (x if index is None else index).shape[0], self.hidden_size)
             kept = torch.rand(shape, device=x.device) >= self.recurrent_dropout
             keep = kept.to(accumulator(x.dtype)) / (1 - self.recurrent_dropout)
         parameters = [getattr(self, name) for name in self._names]
-        return recurrent(self.cell, x, parameters, mask=mask, keep=keep, last_only=last_only)
+        return recurrent(
+            self.cell, x, parameters, index=index, mask=mask, keep=keep, last_only=last_only
+        )
 
     def extra_repr(self) -> str:
         return f"{self.input_size}, {self.hidden_size}, recurrent_dropout={self.recurrent_dropout}"

@@ -16,6 +16,7 @@ class Routing:
 
     Attributes:
         groups: For each encoder with samples, the names that it serves and their samples' places.
+            Those of its names that are not `apart` go under one, and so need no sorting.
     """
 
     @never_compiled
@@ -24,18 +25,22 @@ class Routing:
         names: Names,
         choice: Choice,
         encoder_of: Mapping[str, str],
+        apart: Container[str],
         batch: int,
         device: torch.device,
     ) -> None:
         self.names = names
         self.chosen: list[int] = names.indices(choice, batch, CPU).tolist()
-        places: dict[int, list[int]] = {} if batch else {0: []}
-        for place, index in enumerate(self.chosen):
-            places.setdefault(index, []).append(place)
         groups: dict[str, dict[str, list[int]]] = {}
-        for index in sorted(places):
+        together: dict[str, str] = {}
+        places = {}
+        for index in sorted(set(self.chosen)) or [0]:
             name = names.names[index]
-            groups.setdefault(encoder_of[name], {})[name] = places[index]
+            encoder = encoder_of[name]
+            part = name if name in apart else together.setdefault(encoder, name)
+            places[index] = groups.setdefault(encoder, {}).setdefault(part, [])
+        for place, index in enumerate(self.chosen):
+            places[index].append(place)
 
         self.groups = [
             {

@@ -66,6 +66,9 @@ class NamedModules(nn.Module):
         return len(self.attributes)
 
 
+_NOBODY = NamedModules({})
+
+
 class SharedEncoderGrid(nn.Module):
     """Sends each sample through its row's encoder and then its column's.
 
@@ -139,28 +142,15 @@ class SharedEncoderGrid(nn.Module):
         for name, tensor in (("mask", mask), ("condition", condition)):
             if tensor is not None and tensor.shape[:1] != (batch,):
                 raise ValueError(f"{name} has shape {list(tensor.shape)}; expected {batch} samples")
-        by_row = Routing(self.row_names, row, self.rows.attributes, batch, inputs.device)
-        by_column = Routing(
-            self.column_names, column, self.columns.attributes, batch, inputs.device
-        )
+        of_rows = self.row_adversaries if judge else _NOBODY
+        of_columns = self.column_adversaries if judge else _NOBODY
+        where = batch, inputs.device
+        by_row = Routing(self.row_names, row, self.rows.attributes, of_rows, *where)
+        by_column = Routing(self.column_names, column, self.columns.attributes, of_columns, *where)
 
-        lower, row_judgements = _encode(
-            inputs,
-            mask,
-            None,
-            self.rows,
-            self.row_adversaries if judge else None,
-            by_row,
-            by_column,
-        )
+        lower, row_judgements = _encode(inputs, mask, None, self.rows, of_rows, by_row, by_column)
         upper, column_judgements = _encode(
-            lower,
-            _mask_for(lower, mask),
-            condition,
-            self.columns,
-            self.column_adversaries if judge else None,
-            by_column,
-            by_row,
+            lower, _mask_for(lower, mask), condition, self.columns, of_columns, by_column, by_row
         )
         # An empty slice makes a zero that can be backpropagated when no adversary had samples.
         judgements = [*row_judgements.values(), *column_judgements.values()]
@@ -221,7 +211,7 @@ def _encode(
     mask: Tensor | None,
     condition: Tensor | None,
     encoders: NamedModules,
-    adversaries: NamedModules | None,
+    adversaries: NamedModules,
     own: Routing,
     other: Routing,
 ) -> tuple[Tensor, dict[str, Judgement]]:
@@ -237,7 +227,7 @@ def _encode(
             )
         parts = encoded.split([len(s) for s in group.values()]) if len(group) > 1 else [encoded]
         for (name, samples), features in zip(group.items(), parts, strict=True):
-            if adversaries and name in adversaries and len(samples):
+            if name in adversaries and len(samples):
                 adversary = adversaries[name]
                 assert isinstance(adversary, Adversary)
                 domain = other.choices(samples, adversary.domains).to(x.device)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, cast
 
 import torch
 from torch import Tensor, nn
@@ -129,9 +129,8 @@ class WassersteinCritic(Adversary):
     def judge(self, samples: Samples) -> Verdict:
         x, pairs, width = samples.pooled(reverse=True), self.pairs, samples.member.shape[0]
         trunks = list(range(len(self.inner)))
-        if (
-            is_plain(x, samples.member) and not x.is_meta
-        ):  # Traced, shapes cannot follow the counts.
+        # Traced, shapes cannot follow the counts.
+        if is_plain(x, samples.member) and not x.is_meta:
             counts = samples.counts().tolist()
             present = [i for i, (s, t) in enumerate(pairs) if counts[s] and counts[t]]
             width = int(max(counts)) if present else 0
@@ -142,7 +141,11 @@ class WassersteinCritic(Adversary):
             return Verdict(zero if zero.requires_grad else self._idle(zero), distance=zero.detach())
 
         indices = torch.tensor(pairs, device=x.device)
-        parts = [layer[i] for layer in (self.inner, self.bias, self.outer) for i in trunks]
+        parts = [
+            cast(_Weights, layer[i])
+            for layer in (self.inner, self.bias, self.outer)
+            for i in trunks
+        ]
         with full_precision(x):
             if self.critic_steps and self.training and torch.is_grad_enabled():
                 self._train(parts, trunks, x.detach(), samples.member, width, indices)

@@ -40,7 +40,8 @@ class Corpus:
         self.texts: list[str] = []
         self.text_languages: list[str] = []
         self.fixed: dict[int, list[int]] = {}
-        speakers, addressees, texts, samples = [], [], [], []
+        texts: list[int] = []
+        speakers, addressees, samples = [], [], []
 
         def number(text: str, language: str) -> int:
             found = numbers[language].setdefault(text, len(self.texts))

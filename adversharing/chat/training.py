@@ -238,7 +238,9 @@ def _embeddings(
     return vocabulary, SparseTable(rows, frozen=frozen)
 
 
-def build_critic(settings: ChatSettings, languages: list[str], sources: list[str]) -> WassersteinCritic:
+def build_critic(
+    settings: ChatSettings, languages: list[str], sources: list[str]
+) -> WassersteinCritic:
     return WassersteinCritic(
         2 * settings.hidden_size,
         languages,

@@ -12,7 +12,7 @@ from adversharing.models.embeddings import Bags
 def spans(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """`range(start, start + size)` for each pair, end to end."""
     ends = sizes.cumsum()
-    return np.repeat(starts - ends + sizes, sizes) + np.arange(ends[-1] if len(ends) else 0)
+    return (starts - ends + sizes).repeat(sizes) + np.arange(ends[-1] if len(ends) else 0)
 
 
 class EncodedTexts:
@@ -41,23 +41,19 @@ class EncodedTexts:
         lengths = self.lengths[texts]
         tokens = spans(self.first_token[texts], lengths)
         sizes = self.sizes[tokens]
-        ids, owners = (
-            self.ids[spans(self.first_id[tokens], sizes)],
-            np.repeat(np.arange(len(tokens)), sizes),
-        )
+        ids = self.ids[spans(self.first_id[tokens], sizes)]
+        owners = np.arange(len(sizes)).repeat(sizes)
         # Bags of any size then start out with the same variance.
-        weights = np.maximum(sizes, 1).astype(np.float32) ** -0.5
-        if rng is not None and (feature_dropout or word_dropout):
-            kept = (rng.random(len(ids)) >= feature_dropout) & (
-                rng.random(len(tokens)) >= word_dropout
-            )[owners]
+        weights = np.maximum(sizes, 1, dtype=np.float32) ** -0.5
+        if rng is not None:
+            kept = rng.random(len(ids)) >= feature_dropout
+            kept &= (rng.random(len(sizes)) >= word_dropout)[owners]
             ids, owners, weights = ids[kept], owners[kept], weights / (1 - feature_dropout)
-        distinct, features = np.unique(ids, return_inverse=True)
-        starts = np.searchsorted(owners, np.arange(len(tokens)))
+        if len(texts) > 1:
+            distinct, features = np.unique(ids, return_inverse=True)
+        else:  # Too few repeat to be worth finding.
+            distinct, features = ids, np.arange(len(ids))
+        starts = owners.searchsorted(np.arange(len(sizes)))
         mask = np.arange(lengths.max(initial=1)) < lengths[:, None]
-        return Bags(
-            *map(
-                torch.from_numpy,
-                (distinct.astype(np.int64), features, weights[owners], starts, mask),
-            )
-        )
+        arrays = distinct.astype(np.int64), features, weights[owners], starts, mask
+        return Bags(*map(torch.from_numpy, arrays))

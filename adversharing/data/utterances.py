@@ -93,7 +93,8 @@ def read_labelled(source: Source, layout: Layout) -> list[Utterance]:
             keys = row.values.keys()
             wanted = [[name] for name in layout.label_columns] or [["label", "intent"]]
             columns = [row.require(names, "; name it with --label-column") for names in wanted]
-            tasks = list(layout.label_columns) or [None if row.find(["label"]) else "intent"]
+            implied = None if row.find(["label"]) else "intent"
+            tasks: Sequence[str | None] = layout.label_columns or (implied,)
         if not utterance.text.strip():
             raise row.error("the text is empty")
         if len(columns) > 1 and utterance.task:

@@ -17,8 +17,8 @@ from adversharing.errors import InputError
 from adversharing.intent.scores import CellScore, IntentScores
 from adversharing.intent.settings import IntentSettings
 from adversharing.intent.vocabulary import Vocabulary, vocabulary_from_json
-from adversharing.models.embeddings import SparseTable
-from adversharing.models.intent import IntentModel, IntentOutput
+from adversharing.models.embeddings import SparseTable, embed_bags, pad
+from adversharing.models.intent import IntentModel, IntentOutput, OneCell
 from adversharing.models.pretrained import PretrainedEncoder
 from adversharing.training import folder
 from adversharing.training.console import say
@@ -66,6 +66,7 @@ class IntentClassifier:
         self.languages = sorted({language for language, _ in cells})
         counts = {task: len(names) for task, names in labels.items()}
         self.model = IntentModel(table, cells, counts, settings, pretrained)
+        self._one_cells: dict[Cell, OneCell] = {}
 
     @property
     def device(self) -> torch.device:
@@ -86,9 +87,9 @@ class IntentClassifier:
         return folder.Saved(config, self.vocabulary.to_json(), self.model.state_dict())
 
     @overload
-    def predict(
+    def predict(  # type: ignore[overload-overlap]
         self, texts: str, language: str | None = None, task: str | None = None
-    ) -> Prediction: ...  # type: ignore[overload-overlap]
+    ) -> Prediction: ...
     @overload
     def predict(
         self, texts: Sequence[str], language: str | None = None, task: str | None = None
@@ -164,18 +165,26 @@ class IntentClassifier:
             numbers[task].get(u.label or "", -1)
             for u, (_, task) in zip(utterances, cells, strict=True)
         ]
-        return self._examples([utterance.text for utterance in utterances], cells, labels, quiet)
+        grid, settings = self.model.grid, self.settings
+        rows = [grid.row_names.position(settings.row(*cell)) for cell in cells]
+        columns = [grid.column_names.position(settings.column(*cell)) for cell in cells]
+        texts = self._encode([utterance.text for utterance in utterances], cells, quiet)
+        return Examples(cells, texts, *np.array([rows, columns, labels], dtype=np.int64))
+
+    def one_cell(self, cell: Cell) -> OneCell:
+        if cell not in self._one_cells:
+            row, column = self.settings.row(*cell), self.settings.column(*cell)
+            self._one_cells[cell] = OneCell(self.model, row, column)
+        return self._one_cells[cell]
 
     def outputs(
         self, examples: Examples, workers: Workers = Workers()
     ) -> Iterator[tuple[np.ndarray, IntentOutput]]:
         """Runs the model on batches of like length, and yields each with its examples' numbers."""
-        lengths, batches = examples.texts.lengths, []
-        order = np.argsort(-lengths, kind="stable")
-        while len(order):
-            size = max(1, _TOKENS_AT_ONCE // max(1, lengths[order[0]]))
-            batch, order = order[:size], order[size:]
-            batches.append(batch[np.argsort(examples.columns[batch], kind="stable")])
+        batches = [
+            batch[np.argsort(examples.columns[batch], kind="stable")]
+            for batch in _batches(np.arange(len(examples.cells)), examples.texts.lengths)
+        ]
         for batch in workers.share(batches):
             rows, columns = (
                 torch.from_numpy(part[batch]) for part in (examples.rows, examples.columns)
@@ -198,7 +207,7 @@ class IntentClassifier:
         totals = Counter(examples.cells[i] for i in numbers)
         hits = Counter(examples.cells[i] for i in numbers[right])
         unseen = {cell: Counter[str]() for cell in totals}
-        for i in np.flatnonzero(examples.labels < 0):
+        for i in np.flatnonzero(examples.labels < 0).tolist():
             unseen[examples.cells[i]][utterances[i].label or ""] += 1
         cells = [
             CellScore(*cell, n, hits[cell] / n, dict(unseen[cell]))
@@ -228,31 +237,39 @@ class IntentClassifier:
             self._cell_of(utterance)
         ]
 
-    def _examples(
-        self, texts: Sequence[str], cells: list[Cell], labels: Sequence[int], quiet: bool
-    ) -> Examples:
-        grid, settings = self.model.grid, self.settings
-        encoded = self.vocabulary.encode(
-            texts, [table_of(settings, cell) for cell in cells], settings.max_tokens
-        )
+    def _encode(self, texts: Sequence[str], cells: Sequence[Cell], quiet: bool) -> EncodedTexts:
+        limit = self.settings.max_tokens
+        encoded = self.vocabulary.encode(texts, [table_of(self.settings, c) for c in cells], limit)
         if encoded.cut and not quiet:
-            say(f"{encoded.cut:,} of {len(texts):,} texts are cut to {settings.max_tokens} tokens")
-        rows = [grid.row_names.position(settings.row(*cell)) for cell in cells]
-        columns = [grid.column_names.position(settings.column(*cell)) for cell in cells]
-        return Examples(
-            cells, encoded, *(np.array(part, dtype=np.int64) for part in (rows, columns, labels))
-        )
+            say(f"{encoded.cut:,} of {len(texts):,} texts are cut to {limit} tokens")
+        return encoded
 
-    def _predict(self, texts: Sequence[str], cells: list[Cell]) -> list[Prediction]:
-        found = {}
-        for batch, output in self.outputs(self._examples(texts, cells, (), quiet=False)):
-            for places, logits in output.logits:
-                chances, labels = (part.tolist() for part in logits.softmax(1).max(1))
-                for number, label, chance in zip(
-                    batch[places.tolist()].tolist(), labels, chances, strict=True
-                ):
-                    found[number] = Prediction(self.labels[cells[number][1]][label], chance)
+    @torch.inference_mode()
+    def _predict(self, texts: Sequence[str], cells: Sequence[Cell]) -> list[Prediction]:
+        encoded, table, found = self._encode(texts, cells, quiet=False), self.model.table, {}
+        numbers: dict[Cell, list[int]] = {}
+        for number, cell in enumerate(cells):
+            numbers.setdefault(cell, []).append(number)
+        for cell, own in numbers.items():
+            model, names = self.one_cell(cell), self.labels[cell[1]]
+            for batch in _batches(np.array(own), encoded.lengths):
+                bags = encoded.bags(batch).to(table.weight.device)
+                logits = model(pad(embed_bags(table, bags), bags.mask), bags.mask)
+                chances, labels = logits.softmax(1).max(1)
+                predictions = map(
+                    Prediction, map(names.__getitem__, labels.tolist()), chances.tolist()
+                )
+                found.update(zip(batch.tolist(), predictions, strict=True))
         return [found[number] for number in range(len(texts))]
+
+
+def _batches(numbers: np.ndarray, lengths: np.ndarray) -> Iterator[np.ndarray]:
+    """These texts' numbers, in batches of like length."""
+    order = numbers[np.argsort(-lengths[numbers], kind="stable")]
+    while len(order):
+        size = max(1, _TOKENS_AT_ONCE // max(1, lengths[order[0]]))
+        yield order[:size]
+        order = order[size:]
 
 
 def table_of(settings: IntentSettings, cell: Cell) -> str:

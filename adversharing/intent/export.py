@@ -26,24 +26,10 @@ class CellModel(nn.Module):
         self, classifier: IntentClassifier, language: str | None = None, task: str | None = None
     ) -> None:
         super().__init__()
-        cell, model, settings = (
-            classifier.cell(language, task),
-            classifier.model,
-            classifier.settings,
-        )
-        grid, row, column = model.grid, settings.row(*cell), settings.column(*cell)
-        index = grid.column_names.position(column)
+        cell, settings = classifier.cell(language, task), classifier.settings
         self.labels, self.vocabulary = classifier.labels[cell[1]], classifier.vocabulary
         self.part, self.max_tokens = table_of(settings, cell), settings.max_tokens
-        self.table, self.lower, self.upper = (
-            model.table.weight,
-            grid.rows[row],
-            grid.columns[column],
-        )
-        self.widened = len(grid.private) > 0
-        self.private = grid.private.get(repr((row, column)))
-        self.attention = model.attentions[index] if model.attentions else None
-        self.output = model.outputs[index]
+        self.table, self.cell = classifier.model.table.weight, classifier.one_cell(cell)
         self.eval()
 
     def inputs(self, texts: Sequence[str]) -> ExportInputs:
@@ -57,13 +43,7 @@ class CellModel(nn.Module):
     def forward(self, features: Tensor, mask: Tensor) -> Tensor:
         used = (features >= 0).to(self.table.dtype)[..., None]
         x = (nn.functional.embedding(features.clamp(min=0), self.table) * used).sum(2)
-        h = self.lower(x * used.sum(2).clamp(min=1).rsqrt(), mask)
-        u = self.upper(h, mask)
-        if self.widened:
-            u = torch.cat(
-                [u, torch.zeros_like(u) if self.private is None else self.private(h, mask)], -1
-            )
-        return self.output(u if self.attention is None else self.attention(u, mask))
+        return self.cell(x * used.sum(2).clamp(min=1).rsqrt(), mask)
 
     def export(self) -> torch.export.ExportedProgram:
         """For any batch size and length. Loading the program needs `import adversharing`."""

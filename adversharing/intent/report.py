@@ -11,6 +11,7 @@ from adversharing.intent.scores import IntentScores
 from adversharing.training.console import Table
 from adversharing.training.report import (
     History,
+    Picture,
     adversary_accuracies,
     pictures,
     probe_cells,
@@ -54,7 +55,8 @@ def write_intent_report(
         if settings.task_adversary:
             sides["row", settings.row(*cell)].append(number)
 
-    rows, drawn = [], []
+    rows = []
+    drawn: list[Picture] = []
     for (side, name), numbers in sorted(sides.items()):
         hidden, vectors = (
             ("language", features.upper) if side == "column" else ("task", features.lower)

@@ -75,6 +75,7 @@ WITH_PRETRAINED_ENCODER: dict[str, Any] = {
     "feature_dropout": 0,
     "word_dropout": 0,
     "perturbation": 0,
+    "precision": "auto",
     "clip": 1.0,
     "weight_decay": 0.01,
 }

@@ -10,11 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from adversharing import GRU, WassersteinCritic
+from adversharing.models.dropout import Dropout
 from adversharing.models.embeddings import SparseTable, pad
 from adversharing.settings import Rate, Settings, Size
 
 NOBODY, OUTSIDER = -1, -2  # a line's addressee, if it is no agent
-OVERLAPS, HABITS = 3, 8
+OVERLAPS, HABITS, ROLES = 3, 8, 12
 
 
 class ChatArchitecture(Settings):
@@ -77,7 +78,7 @@ class DynamicModel(nn.Module):
     def __init__(self, table: SparseTable, architecture: ChatArchitecture) -> None:
         super().__init__()
         size = architecture.hidden_size
-        self.table, self.dropout = table, nn.Dropout(architecture.dropout)
+        self.table, self.dropout = table, Dropout(architecture.dropout)
         self.word_gru, self.agent_gru = GRU(table.embedding_dim, size), GRU(size, size)
         self.silent = nn.Parameter(torch.zeros(1, size))
         self.addressee = nn.Linear(2 * size, size, bias=False)
@@ -86,13 +87,12 @@ class DynamicModel(nn.Module):
 
     def forward(self, batch: ChatBatch, *, criticise: bool = False) -> ChatOutput:
         vectors = self.dropout(self.table(batch.distinct))
-        u = self.dropout(
-            self.word_gru(_take(vectors, batch.words), batch.word_mask, last_only=True)
-        )
+        u = self.dropout(self.word_gru(vectors, batch.word_mask, index=batch.words, last_only=True))
 
         sample, agent = batch.agent_mask.nonzero().unbind(1)
-        heard = self.heard(batch, u, sample, agent)
-        a = pad(self.agent_gru(heard, batch.context_mask[sample], last_only=True), batch.agent_mask)
+        heard, index = self.heard(batch, u, sample, agent)
+        a = self.agent_gru(heard, batch.context_mask[sample], index=index, last_only=True)
+        a = pad(a, batch.agent_mask)
         everyone = a.masked_fill(~batch.agent_mask[..., None], -torch.inf).max(1).values
         h = torch.cat([a[:, 0], everyone], 1)
 
@@ -101,10 +101,12 @@ class DynamicModel(nn.Module):
             loss, h, _, distance = self.critic(h, batch.language)
         return ChatOutput(self.score(batch, u, a, h).float(), h, loss, distance)
 
-    def heard(self, batch: ChatBatch, u: Tensor, sample: Tensor, agent: Tensor) -> Tensor:
-        """What each agent takes from each line: its vector if they spoke it, and else silence."""
+    def heard(
+        self, batch: ChatBatch, u: Tensor, sample: Tensor, agent: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """A table, and the row that each agent takes from each line: silence, unless they spoke."""
         spoke = batch.speakers[sample] == agent[:, None]
-        return _take(torch.cat([u, self.silent]), torch.where(spoke, batch.context[sample], len(u)))
+        return torch.cat([u, self.silent]), torch.where(spoke, batch.context[sample], len(u))
 
     def score(self, batch: ChatBatch, u: Tensor, a: Tensor, h: Tensor) -> Tensor:
         """`hᵀ W_a a_i + hᵀ W_r r_j`. Their joint softmax is the product of the paper's two."""
@@ -124,11 +126,11 @@ class JointModel(DynamicModel):
         super().__init__(table, architecture)
         size, self.width, self.views = architecture.hidden_size, 32, 4
         self.as_addressee = nn.Linear(size, size)
-        self.roles = nn.Embedding(12, size)
+        self.roles = nn.Embedding(ROLES, size)
         self.with_habits = nn.Linear(HABITS, size)
         self.as_line, self.as_reply = (nn.Linear(size, self.views * 32) for _ in range(2))
         self.comparison = nn.Linear(OVERLAPS + self.views + 2 * HABITS + 1, self.width)
-        self.line_roles = nn.Embedding(12, self.width)
+        self.line_roles = nn.Embedding(ROLES, self.width)
         self.from_lines = nn.Linear(2 * self.width, size)
         self.from_agent, self.from_reply = nn.Linear(size, size), nn.Linear(size, size)
         self.from_context = nn.Linear(2 * size, size)
@@ -148,10 +150,14 @@ class JointModel(DynamicModel):
             addressees == NOBODY, 3, who(addressees)
         )
 
-    def heard(self, batch: ChatBatch, u: Tensor, sample: Tensor, agent: Tensor) -> Tensor:
+    def heard(
+        self, batch: ChatBatch, u: Tensor, sample: Tensor, agent: Tensor
+    ) -> tuple[Tensor, Tensor]:
         role, lines = self.role(batch, sample, agent), batch.context[sample]
         index = torch.where(role < 4, lines, torch.where(role % 4 == 0, len(u) + lines, 2 * len(u)))
-        return _take(torch.cat([u, self.as_addressee(u), self.silent]), index) + self.roles(role)
+        kinds, index = (index * ROLES + role).unique(return_inverse=True)
+        vectors = _take(torch.cat([u, self.as_addressee(u), self.silent]), kinds // ROLES)
+        return vectors + self.roles(kinds % ROLES), index
 
     def score(self, batch: ChatBatch, u: Tensor, a: Tensor, h: Tensor) -> Tensor:
         u = u + self.with_habits(batch.habits)

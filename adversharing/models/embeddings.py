@@ -33,7 +33,7 @@ class Bags(NamedTuple):
     """`[batch, time]`."""
 
     def to(self, device: torch.device) -> "Bags":
-        return Bags(*(tensor.to(device) for tensor in self))
+        return self if device.type == "cpu" else Bags(*(tensor.to(device) for tensor in self))
 
 
 def embed_bags(table: SparseTable, bags: Bags) -> Tensor:
@@ -49,6 +49,8 @@ def embed_bags(table: SparseTable, bags: Bags) -> Tensor:
 
 def pad(tokens: Tensor, mask: Tensor) -> Tensor:
     """Lays `[real tokens, width]` out as `[batch, time, width]`, with zeros for padding."""
+    if tokens.shape[0] == mask.numel():
+        return tokens.unflatten(0, mask.shape)
     padded = tokens.new_zeros(mask.numel(), tokens.shape[1])
     return padded.index_copy_(0, mask.flatten().nonzero()[:, 0], tokens).unflatten(0, mask.shape)
 

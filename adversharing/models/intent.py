@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from adversharing import AttentionSum, BiLSTM, DomainAdversary, GridOutput, SharedEncoderGrid
 from adversharing.blocks.domain_adversary import DEFAULT_BOUND, DEFAULT_OBJECTIVE
+from adversharing.models.dropout import Dropout
 from adversharing.models.embeddings import Bags, SparseTable, embed_bags, pad, text_norms
 from adversharing.models.pretrained import PretrainedEncoder
 from adversharing.settings import Rate, Settings, Size
@@ -125,7 +126,7 @@ class IntentModel(nn.Module):
     ) -> None:
         super().__init__()
         a = architecture
-        self.table, self.dropout = table, nn.Dropout(0.0 if pretrained else a.dropout)
+        self.table, self.dropout = table, Dropout(0.0 if pretrained else a.dropout)
         width = pretrained.width if pretrained else 2 * a.hidden_size
         short = a.vector_size or max(16, math.ceil(2 * max(labels.values()) ** 0.5))
         size = short if a.bottleneck else width
@@ -214,3 +215,24 @@ class IntentModel(nn.Module):
             vectors.append(self.attentions[index](u, real) if self.attentions else u)
             logits.append((samples, self.outputs[index](vectors[-1]).float()))
         return IntentOutput(logits, torch.cat(vectors).detach()[places.argsort()], grid)
+
+
+class OneCell(nn.Module):
+    """The encoders that one cell's samples pass through, with no routing and no adversary."""
+
+    def __init__(self, model: IntentModel, row: str, column: str) -> None:
+        super().__init__()
+        grid, index = model.grid, model.grid.column_names.position(column)
+        self.lower, self.upper = grid.rows[row], grid.columns[column]
+        self.widened, self.private = len(grid.private) > 0, grid.private.get(repr((row, column)))
+        self.attention = model.attentions[index] if model.attentions else None
+        self.output = model.outputs[index]
+
+    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
+        """Maps embedded tokens to logits."""
+        h = self.lower(x, mask)
+        u = self.upper(h, mask)
+        if self.widened:
+            own = torch.zeros_like(u) if self.private is None else self.private(h, mask)
+            u = torch.cat([u, own], -1)
+        return self.output(u if self.attention is None else self.attention(u, mask))

@@ -143,7 +143,7 @@ class _Tokens:
     def rows(self) -> Tensor:
         rows = self.x.flatten(0, 1)
         if self.real is not None:
-            return rows.index_select(0, self.real)
+            return native.select_rows(rows, self.real)
         if self.mask is not None and native.on_gpu(rows):
             return torch.where(self.mask.view(-1, 1), rows, 0)
         return rows
@@ -161,19 +161,22 @@ def _forward(
     reverse: Tensor | None,
     static: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    (batch, time, dim), key_dim, wide = x.shape, len(query), native.accumulator(x.dtype)
+    (batch, time, dim), key_dim, wide = x.shape, query.shape[0], native.accumulator(x.dtype)
     tokens, query = _Tokens(x, mask, weight is not None), query.contiguous()
     if weight is None:
-        keys, key_dim = x.new_empty(0), dim
+        keys, used, key_dim = x.new_empty(0), None, dim
     else:
-        keys = x.new_zeros(batch * time, key_dim) if static else x.new_empty(tokens.count, key_dim)
-        matmul(tokens.rows(), weight.T, bias, out=keys[: tokens.count])
+        keys = (
+            x.new_zeros(batch * time, key_dim) if static else native.empty(x, tokens.count, key_dim)
+        )
+        used = keys[: tokens.count] if static else keys
+        matmul(tokens.rows(), weight.T, bias, out=used)
     pooled, weights = x.new_empty(batch, dim, dtype=wide), x.new_empty(batch, time, dtype=wide)
     scratch_size = batch * -(-time // native.kernels.attention_tile) * (dim + 2)
     tokens.run(
         "AttentionSumForward",
         key_dim=key_dim,
-        keys=(None if weight is None else keys[: tokens.count], x.dtype, (tokens.count, key_dim)),
+        keys=(used, x.dtype, (tokens.count, key_dim)),
         query=(query, wide, (key_dim,)),
         pooled=(pooled, wide, (batch, dim)),
         weights=(weights, wide, (batch, time)),
@@ -212,7 +215,7 @@ def _backward(
     if not native.on_gpu(x):
         span = max(span, -(-batch * time // _CPU_PARTS))
     grad_query = pooled.new_empty(-(-batch * time // span), key_dim)
-    grad_keys = x.new_empty(key_shape) if wants_x or wants_weight else None
+    grad_keys = native.empty(x, *key_shape) if wants_x or wants_weight else None
     shared: dict[str, native.Buffer] = {
         "weights": (weights.contiguous(), wide, (batch, time)),
         "grad_pooled": (grad_pooled.contiguous(), wide, (batch, dim)),
@@ -230,20 +233,22 @@ def _backward(
         grad_query=(grad_query, wide, grad_query.shape),
         **shared,
     )
-    grad_x, grad_weight, grad_bias = x.new_empty(0), x.new_empty(0), x.new_empty(0)
     if grad_keys is not None and wants_weight:
         grad_weight, grad_bias = matmul(grad_keys.T, tokens.rows()), grad_keys.sum(0)
-    if grad_keys is not None and wants_x:
-        if weight is None:
-            grad_x = grad_keys.view(x.shape)
-        else:
-            grad_x = x.new_empty(x.shape)
-            tokens.run(
-                "AttentionSumSpread",
-                through_keys=(matmul(grad_keys, weight), x.dtype, (tokens.count, dim)),
-                grad_x=(grad_x, x.dtype, x.shape),
-                **shared,
-            )
+    else:
+        grad_weight, grad_bias = x.new_empty(0), x.new_empty(0)
+    if grad_keys is None or not wants_x:
+        grad_x = x.new_empty(0)
+    elif weight is None:
+        grad_x = grad_keys.view(batch, time, dim)
+    else:
+        grad_x = native.empty(x, batch, time, dim)
+        tokens.run(
+            "AttentionSumSpread",
+            through_keys=(matmul(grad_keys, weight), x.dtype, (tokens.count, dim)),
+            grad_x=(grad_x, x.dtype, x.shape),
+            **shared,
+        )
     return grad_x, grad_query.sum(0), grad_weight, grad_bias
 
 

@@ -1,12 +1,13 @@
 """Argument conventions that the ops and the blocks share."""
 
+import functools
 import math
 
 import torch
 from torch import Tensor
 
 from adversharing.ops import native
-from adversharing.ops.registry import define
+from adversharing.ops.registry import define, is_plain
 
 
 def check_floating(x: Tensor, name: str = "x") -> None:
@@ -31,7 +32,7 @@ def check_sequence(x: Tensor, mask: Tensor | None) -> Tensor | None:
         )
     if mask.device != x.device:
         raise ValueError(f"mask is on {mask.device}; expected it on {x.device}, with x")
-    return mask.bool()
+    return mask if mask.dtype == torch.bool else mask.bool()
 
 
 def check_factor(value: float, name: str) -> float:
@@ -51,10 +52,18 @@ def _checked_scale(scale: Tensor) -> Tensor:
 _snapshot = define("checked_scale(Tensor scale) -> Tensor", _checked_scale, torch.empty_like)
 
 
+@functools.lru_cache(maxsize=64)
+def _constant(scale: float, dtype: torch.dtype) -> Tensor:
+    with torch.inference_mode(False):
+        return torch.full((), check_factor(scale, "scale"), dtype=dtype, device=native.CPU)
+
+
 def as_scale(scale: float | Tensor, x: Tensor) -> Tensor:
     """A gradient's scale as a 0-d tensor beside x, which later changes to `scale` do not reach."""
     dtype = native.accumulator(x.dtype)
     if not isinstance(scale, Tensor):
+        if x.is_cpu and is_plain():
+            return _constant(scale, dtype)
         if not torch.compiler.is_compiling():
             return torch.full((), check_factor(scale, "scale"), dtype=dtype, device=x.device)
         # Arithmetic keeps a changing float symbolic, where torch.full would recompile for each.
@@ -66,7 +75,7 @@ def as_scale(scale: float | Tensor, x: Tensor) -> Tensor:
 
 def autocast_dtype(x: Tensor) -> torch.dtype | None:
     """The dtype in which autocast would multiply x, or None if it would leave x alone."""
-    kind = x.device.type
+    kind = "cpu" if x.is_cpu else x.device.type
     if kind == "meta" or x.dtype == torch.float64 or not torch.is_autocast_enabled(kind):
         return None
     return torch.get_autocast_dtype(kind)

@@ -8,10 +8,8 @@ from torch import Tensor
 from adversharing.ops import native
 from adversharing.ops.registry import is_plain
 
-_own_kernel_wins = native.kernels.outruns_blas and native.kernels.isas[native.isa] == "avx512"
-_SMALLEST_BATCHED = (
-    2**21
-)  # multiply-adds; under this, a call for each matrix costs more than it saves
+_own_kernel_wins = native.kernels.outruns_blas and "avx512" in native.kernels.isas[native.isa]
+_SMALLEST_BATCHED = 2**21  # multiply-adds; under this, a call per matrix costs more than it saves
 
 
 def matmul(
@@ -24,7 +22,7 @@ def matmul(
 ) -> Tensor:
     """`a @ b + bias`, or with `add`, `out += a @ b`. Hidden from autograd and autocast."""
     if out is None:
-        out = a.new_empty(a.shape[0], b.shape[1])
+        out = native.empty(a, a.shape[0], b.shape[1])
     if _own_kernel_wins and a.is_cpu and a.dtype == torch.float32 and _fits(a, b, out):
         return fused_matmul(a, b, bias, out, add)
     if add or bias is not None:
@@ -38,13 +36,23 @@ def _fits(a: Tensor, b: Tensor, out: Tensor) -> bool:
 
 def fused_matmul(a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor, add: bool) -> Tensor:
     (m, k), n = a.shape, b.shape[1]
+    (a_row, a_col), (b_row, b_col), cpu = a.stride(), b.stride(), native.CPU
     bias = None if bias is None else bias.contiguous()
-    fields = native.describe(
-        native.CPU, m=m, n=n, k=k, accumulate=add, bias=(bias, torch.float32, (n,))
-    )
-    for name, matrix, shape in (("a", a, (m, k)), ("b", b, (k, n)), ("c", out, (m, n))):
-        fields[name] = native.address(name, (matrix, torch.float32, shape), native.CPU, dense=False)
-        fields[f"{name}_row"], fields[f"{name}_col"] = matrix.stride()
+    fields = {
+        "m": m,
+        "n": n,
+        "k": k,
+        "accumulate": add,
+        "a_row": a_row,
+        "a_col": a_col,
+        "b_row": b_row,
+        "b_col": b_col,
+        "c_row": out.stride(0),
+        "a": native.address("a", (a, torch.float32, (m, k)), cpu, dense=False),
+        "b": native.address("b", (b, torch.float32, (k, n)), cpu, dense=False),
+        "c": native.address("c", (out, torch.float32, (m, n)), cpu, dense=False),
+        "bias": native.address("bias", (bias, torch.float32, (n,)), cpu),
+    }
     native.run("Matmul", native.CPU, fields)
     return out
 

@@ -22,6 +22,7 @@ Buffer = tuple[Tensor | None, torch.dtype, tuple[int, ...]]
 
 DTYPES = {torch.float32: 0, torch.float64: 1, torch.bfloat16: 2, torch.float16: 3}
 CPU = torch.device("cpu")
+_LARGE = 4 << 20  # bytes
 
 _libtorch = ctypes.CDLL(torch._C.__file__)
 kernels.borrow_threads(
@@ -78,6 +79,19 @@ def on_gpu(x: Tensor) -> bool:
     return x.is_cuda
 
 
+def empty(like: Tensor, *shape: int) -> Tensor:
+    """New memory. Faulting a large block in by small pages can cost more than filling it."""
+    tensor = like.new_empty(shape)
+    if tensor.nbytes >= _LARGE and tensor.is_cpu:
+        kernels.prefer_huge_pages(tensor.data_ptr(), tensor.nbytes)
+    return tensor
+
+
+def select_rows(matrix: Tensor, rows: Tensor) -> Tensor:
+    """`index_select`, into memory from `empty`. Hidden from autograd."""
+    return torch.index_select(matrix, 0, rows, out=empty(matrix, rows.shape[0], matrix.shape[1]))
+
+
 def address(name: str, buffer: Buffer, device: torch.device, *, dense: bool = True) -> int:
     """The tensor's address, once it is known to be what the kernel will take it for."""
     tensor, dtype, shape = buffer
@@ -95,10 +109,10 @@ def address(name: str, buffer: Buffer, device: torch.device, *, dense: bool = Tr
 
 def describe(device: torch.device, **fields: int | Buffer) -> dict[str, int]:
     """A kernel's fields as integers. The caller keeps the tensors alive until it has run."""
-    return {
-        name: address(name, value, device) if isinstance(value, tuple) else value
-        for name, value in fields.items()
-    }
+    for name, value in fields.items():
+        if isinstance(value, tuple):
+            fields[name] = address(name, value, device)
+    return fields  # type: ignore[return-value]
 
 
 def run(kernel: str, device: torch.device, fields: dict[str, int]) -> None:

@@ -7,45 +7,43 @@ from adversharing.ops import native
 
 
 class Packing:
-    """Moves `[batch, time, dim]` to and from `[real tokens, dim]`. On a GPU, making one syncs."""
+    """Where each real token of a `[batch, time]` layout goes. On a GPU, making one syncs."""
 
-    def __init__(self, x: Tensor, mask: Tensor | None) -> None:
-        self.batch, self.time = batch, time = x.shape[:2]
-        sizes = {
-            "order": batch,
-            "lengths": batch,
-            "offsets": time + 1,
-            "tokens": batch * time,
-            "slots": batch * time,
-        }
-        plan = torch.empty(sum(sizes.values()), dtype=torch.int64, device=native.CPU)
+    def __init__(self, batch: int, time: int, mask: Tensor | None, device: torch.device) -> None:
+        self.batch, self.time = batch, time
+        size, self._starts = batch * time, {"offsets": 0, "order": time + 1}
+        self._starts["lengths"] = time + 1 + batch
+        self._starts["tokens"] = time + 1 + 2 * batch
+        self._starts["slots"] = time + 1 + 2 * batch + size
+        self._plan = torch.empty(self._starts["slots"] + size, dtype=torch.int64, device=native.CPU)
+        self._locate()
         mask = None if mask is None else mask.cpu().contiguous()
-
-        def parts(whole: Tensor) -> dict[str, Tensor]:
-            return dict(zip(sizes, whole.split_with_sizes(list(sizes.values())), strict=True))
-
-        def addresses(device: torch.device) -> dict[str, int]:
-            buffers = {name: (self.parts[name], torch.int64, (n,)) for name, n in sizes.items()}
-            return native.describe(device, batch=batch, time=time, **buffers)
-
-        self.parts = parts(plan)
-        self.fields = addresses(native.CPU)
-        source = native.describe(native.CPU, mask=(mask, torch.bool, (batch, time)))
-        native.run("RecurrentPlan", native.CPU, self.fields | source)
-        self.offsets: list[int] = self.parts["offsets"].tolist()
+        self.fields["mask"] = native.address("mask", (mask, torch.bool, (batch, time)), native.CPU)
+        native.run("RecurrentPlan", native.CPU, self.fields)
+        self.offsets: list[int] = self._plan[: time + 1].tolist()
         self.count = self.offsets[-1]
         self.steps = self.offsets.index(self.count)
-        if not x.is_cpu:
-            self.parts = parts(plan.to(x.device))
-            self.fields = addresses(x.device)
+        if device.type != "cpu":
+            self._plan = self._plan.to(device)
+            self._locate()
+
+    def _locate(self) -> None:
+        first = self._plan.data_ptr()
+        self.fields = {name: first + 8 * start for name, start in self._starts.items()}
+        self.fields["batch"], self.fields["time"] = self.batch, self.time
+
+    def part(self, name: str, size: int) -> Tensor:
+        """The beginning of one of the plan's arrays."""
+        return self._plan[self._starts[name] : self._starts[name] + size]
 
     def alive(self, step: int) -> int:
         """How many rows have a token at this step."""
         return self.offsets[step + 1] - self.offsets[step]
 
-    def pack(self, x: Tensor) -> Tensor:
-        return x.flatten(0, 1).index_select(0, self.parts["tokens"][: self.count])
+    def tokens(self) -> Tensor:
+        """Each packed token's place in the flattened layout."""
+        return self.part("tokens", self.count)
 
-    def unpack(self, rows: Tensor) -> Tensor:
-        """`rows` has one more row than there are real tokens, which fills the padding."""
-        return rows.index_select(0, self.parts["slots"]).view(self.batch, self.time, rows.shape[1])
+    def slots(self) -> Tensor:
+        """The inverse, which sends padding to one past the last real token."""
+        return self.part("slots", self.batch * self.time)

@@ -10,7 +10,7 @@ from adversharing.ops import native
 from adversharing.ops.checks import autocast_dtype, check_sequence
 from adversharing.ops.recurrent_cudnn import cudnn_recurrent, suits_cudnn
 from adversharing.ops.recurrent_onnx import onnx_recurrent
-from adversharing.ops.recurrent_scan import GATES, scan_backward, scan_forward
+from adversharing.ops.recurrent_scan import scan_backward, scan_forward, tape_width
 from adversharing.ops.registry import define, fake_rows, is_traced
 
 
@@ -19,6 +19,7 @@ def recurrent(
     x: Tensor,
     parameters: Sequence[Tensor],
     *,
+    index: Tensor | None = None,
     mask: Tensor | None = None,
     keep: Tensor | None = None,
     last_only: bool = False,
@@ -27,8 +28,9 @@ def recurrent(
 
     Args:
         cell: Which of PyTorch's cells to compute.
-        x: `[batch, time, dim]`.
+        x: `[batch, time, dim]`; or with `index`, a table `[rows, dim]`.
         parameters: `weight_ih, weight_hh, bias_ih, bias_hh`; and again, for a reverse direction.
+        index: `[batch, time]`: each token's row of x. A row that repeats is projected only once.
         mask: `[batch, time]`, true on real tokens.
         keep: `[directions, batch, hidden]`: what multiplies the state entering `weight_hh`.
         last_only: Whether to return each direction's final state instead of all states.
@@ -36,28 +38,38 @@ def recurrent(
     Returns:
         `[batch, time, directions * hidden]`, zero under the mask; with `last_only`, no time axis.
     """
-    mask = check_sequence(x, mask)
+    if index is None:
+        mask = check_sequence(x, mask)
+    elif x.dim() != 2 or index.dim() != 2 or index.dtype != torch.int64:
+        raise ValueError(
+            f"x has shape {list(x.shape)} and index is {index.dtype} {list(index.shape)}; "
+            "expected [rows, dim] and int64 [batch, time]"
+        )
+    else:
+        mask = check_sequence(x.new_empty(()).expand(*index.shape, x.shape[1]), mask)
     if dtype := autocast_dtype(x):
         x, parameters = x.to(dtype), [parameter.to(dtype) for parameter in parameters]
-    if x.shape[2] != parameters[0].shape[1]:
+    if x.shape[-1] != parameters[0].shape[1]:
         raise ValueError(
-            f"x has shape {list(x.shape)}; expected [batch, time, {parameters[0].shape[1]}]"
+            f"x has shape {list(x.shape)}; expected a last size of {parameters[0].shape[1]}"
         )
     if (x.dtype, x.device) != (parameters[0].dtype, parameters[0].device):
         raise TypeError(
             f"x is {x.dtype} on {x.device}; expected {parameters[0].dtype} on "
             f"{parameters[0].device}, like the layer's weights"
         )
-    if keep is None and suits_cudnn(x):
+    on_cudnn = keep is None and suits_cudnn(x)
+    if not on_cudnn and native.serves(x):
+        both = [*parameters, None, None, None, None][:8]
+        settings = cell, last_only, torch.is_grad_enabled(), is_traced()
+        return _recurrent(x, *both, index, mask, keep, *settings)[0]
+    if index is not None:
+        x = torch.nn.functional.embedding(index if mask is None else index * mask, x)
+    if on_cudnn:
         return cudnn_recurrent(cell, x, parameters, mask, last_only)
     if keep is None and native.is_exporting_onnx():
         return onnx_recurrent(cell, x, parameters, mask, last_only)
-    if not native.serves(x):
-        return reference(cell, x, parameters, mask=mask, keep=keep, last_only=last_only)
-    both = [*parameters, None, None, None, None][:8]
-    return _recurrent(x, *both, mask, keep, cell, last_only, torch.is_grad_enabled(), is_traced())[
-        0
-    ]
+    return reference(cell, x, parameters, mask=mask, keep=keep, last_only=last_only)
 
 
 def reference(
@@ -113,12 +125,13 @@ def _backward(grad: Tensor, tape: Tensor, x: Tensor, *args: Any) -> tuple[Tensor
 
 
 def _fake_forward(x: Tensor, *args: Any) -> tuple[Tensor, Tensor]:
-    *_, cell, last_only, save, static = args
+    *_, index, _, _, cell, last_only, save, static = args
+    layout = x if index is None else index
     directions, hidden = len(_present(*args[:8])) // 4, args[1].shape[1]
-    width = (native.kernels.tape_width if save else GATES[cell]) * hidden
+    width = tape_width(cell, hidden, save, index is not None)
     return (
-        x.new_empty(*x.shape[: 1 if last_only else 2], directions * hidden),
-        x.new_empty(fake_rows(x, static=static), directions, width),
+        x.new_empty(*layout.shape[: 1 if last_only else 2], directions * hidden),
+        x.new_empty(fake_rows(layout, static=static), directions, width),
     )
 
 
@@ -130,17 +143,17 @@ def _fake_backward(grad: Tensor, tape: Tensor, x: Tensor, *args: Any) -> tuple[T
 
 
 def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    x, *parameters, mask, keep, ctx.cell, ctx.last_only, ctx.save, _ = inputs
+    x, *parameters, index, mask, keep, ctx.cell, ctx.last_only, ctx.save, _ = inputs
     # The tape stays differentiable, so that a second derivative by way of a bias is refused too.
     ctx.set_materialize_grads(False)
-    ctx.save_for_backward(output[1], x, *parameters[:2], *parameters[4:6], mask, keep)
+    ctx.save_for_backward(output[1], x, *parameters[:2], *parameters[4:6], index, mask, keep)
 
 
 def _gradients(ctx: Any, grad: Tensor | None, _: Any) -> tuple[Tensor | None, ...]:
     if not ctx.save:
         raise RuntimeError("this layer was traced under no_grad; trace it again to train it")
     wanted = ctx.needs_input_grad
-    grads: list[Tensor | None] = [None] * 15
+    grads: list[Tensor | None] = [None] * 16
     if grad is not None:
         grad_x, *stacked = _recurrent_backward(
             grad, *ctx.saved_tensors, ctx.cell, ctx.last_only, wanted[0], any(wanted[1:9])
@@ -152,16 +165,17 @@ def _gradients(ctx: Any, grad: Tensor | None, _: Any) -> tuple[Tensor | None, ..
 
 _recurrent_backward = define(
     "recurrent_backward(Tensor grad, Tensor tape, Tensor x, Tensor w_ih, Tensor w_hh, "
-    "Tensor? w_ih_reverse, Tensor? w_hh_reverse, Tensor? mask, Tensor? keep, str cell, "
-    "bool last_only, bool wants_x, bool wants_parameters) "
+    "Tensor? w_ih_reverse, Tensor? w_hh_reverse, Tensor? index, Tensor? mask, "
+    "Tensor? keep, str cell, bool last_only, bool wants_x, bool wants_parameters) "
     "-> (Tensor, Tensor, Tensor, Tensor, Tensor)",
     _backward,
     _fake_backward,
 )
 _recurrent = define(
     "recurrent(Tensor x, Tensor w_ih, Tensor w_hh, Tensor b_ih, Tensor b_hh, Tensor? w_ih_reverse, "
-    "Tensor? w_hh_reverse, Tensor? b_ih_reverse, Tensor? b_hh_reverse, Tensor? mask, Tensor? keep, "
-    "str cell, bool last_only, bool save, bool static) -> (Tensor, Tensor)",
+    "Tensor? w_hh_reverse, Tensor? b_ih_reverse, Tensor? b_hh_reverse, Tensor? index, "
+    "Tensor? mask, Tensor? keep, str cell, bool last_only, bool save, bool static) "
+    "-> (Tensor, Tensor)",
     _forward,
     _fake_forward,
     setup_context=_setup_context,

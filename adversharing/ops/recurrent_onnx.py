@@ -1,6 +1,7 @@
 """Recurrent layers as ONNX's own `LSTM` and `GRU` operators."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -26,7 +27,7 @@ def onnx_recurrent(
     front = torch.zeros_like(x).scatter(
         1, places.expand(-1, -1, dim), torch.where(real[..., None], x, 0)
     )
-    attributes: dict[str, int | str] = {"hidden_size": hidden}
+    attributes: dict[str, Any] = {"hidden_size": hidden}
     attributes["direction"] = "bidirectional" if directions == 2 else "forward"
     if cell == "gru":
         attributes["linear_before_reset"] = 1

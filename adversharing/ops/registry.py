@@ -6,12 +6,14 @@ from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.nn.utils.rnn import pad_sequence
 
 P = ParamSpec("P")
 R = TypeVar("R")
 _LIBRARY = torch.library.Library("adversharing", "DEF")
-_ORDINARY = (Tensor, torch.nn.Parameter)
+_ORDINARY = {Tensor, torch.nn.Parameter}
+_is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
 
 
 def is_traced() -> bool:
@@ -27,11 +29,18 @@ def is_plain(*values: Any) -> bool:
     """Whether this is ordinary eager code on ordinary tensors, whose memory may be read."""
     if is_traced() or torch._C._are_functorch_transforms_active():
         return False
-    return all(
-        type(value) in _ORDINARY and not torch._C._functorch.is_functorch_wrapped_tensor(value)
-        for value in values
-        if isinstance(value, Tensor)
-    )
+    for value in values:
+        if type(value) in _ORDINARY:
+            if _is_wrapped(value):
+                return False
+        elif value is not None and isinstance(value, Tensor):
+            return False
+    return True
+
+
+def direct_apply(function: Any) -> Callable[..., Any]:
+    """A Function's `apply` for plain tensors, without the 10 µs of checks for `torch.func`."""
+    return super(torch.autograd.Function, function).apply
 
 
 def never_compiled(function: Callable[P, R]) -> Callable[P, R]:
@@ -118,13 +127,17 @@ def define(
         return type(name, (torch.autograd.Function,), {**members, "generate_vmap_rule": True})
 
     # Skipping the dispatcher and setup_context's argument binding saves some 30 µs a call.
-    direct = function(forward=forward_directly)
+    direct = direct_apply(function(forward=forward_directly))
     # torch.func refuses an op's registered derivative, but accepts this.
     transformable = function(forward=lambda *args: op(*args), setup_context=setup_context)
 
     def call(*args: Any) -> Any:
         if torch.compiler.is_compiling() and not torch._C._are_functorch_transforms_active():
             return op(*args)
-        return (direct if is_plain(*args) else transformable).apply(*args)
+        if not is_plain(*args):
+            return transformable.apply(*args)
+        if torch.is_grad_enabled() or forward_ad._current_level >= 0:
+            return direct(*args)
+        return kernel(*args)
 
     return call

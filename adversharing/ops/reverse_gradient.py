@@ -1,5 +1,6 @@
 """Gradient reversal: the identity, whose gradient is multiplied by -scale."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor
 
 from adversharing.ops import native
 from adversharing.ops.checks import as_scale, check_floating
-from adversharing.ops.registry import define, is_plain
+from adversharing.ops.registry import define, direct_apply, is_plain
 
 
 def reverse_gradient(x: Tensor, scale: float | Tensor = 1.0) -> Tensor:
@@ -20,7 +21,7 @@ def reverse_gradient(x: Tensor, scale: float | Tensor = 1.0) -> Tensor:
     check_floating(x)
     factor = as_scale(scale, x)
     if is_plain(x) and native.serves(x):
-        return _Reverse.apply(x, factor)
+        return _reverse(x, factor)
     # A tracer sees through a view and would record the plain identity, whose gradient is +1.
     return reference(x, factor)
 
@@ -36,7 +37,7 @@ class _Reverse(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, scale: Tensor) -> Tensor:
         ctx.scale = scale
-        return x.view_as(x)
+        return x
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
@@ -44,9 +45,12 @@ class _Reverse(torch.autograd.Function):
         return (_kernel if direct else _negate)(grad, ctx.scale), None
 
 
+_reverse = direct_apply(_Reverse)
+
+
 def _kernel(grad: Tensor, scale: Tensor) -> Tensor:
     grad = grad.contiguous()
-    grad_x = torch.empty_like(grad)
+    grad_x = native.empty(grad, *grad.shape)
     fields = native.describe(
         grad.device,
         dtype=native.DTYPES[grad.dtype],
@@ -59,7 +63,7 @@ def _kernel(grad: Tensor, scale: Tensor) -> Tensor:
     return grad_x
 
 
-_negate = define(
+_negate: Callable[[Tensor, Tensor], Tensor] = define(
     "reverse_gradient_backward(Tensor grad, Tensor scale) -> Tensor",
     _kernel,
     lambda grad, scale: grad.new_empty(grad.shape),

@@ -20,7 +20,7 @@ from adversharing.training.checkpoint import Checkpoint, Position
 from adversharing.training.console import EpochBar, say
 from adversharing.training.optimization import Optimization
 from adversharing.training.settings import TrainingSettings
-from adversharing.training.workers import TrainingWorkers, Workers
+from adversharing.training.workers import TrainingWorkers, Workers, has_bf16
 
 Metrics = dict[str, tuple[float, float]]
 """Each a total and a count."""
@@ -71,7 +71,7 @@ class RunOptions:
                 raise InputError(
                     f"{self.out}: holds an interrupted run; pass --resume or --overwrite"
                 )
-        self.workers = TrainingWorkers(self.trackers, self.out and str(self.out))
+        self.workers = TrainingWorkers(self.trackers, str(self.out) if self.out else None)
         self.workers.accelerator.wait_for_everyone()  # nobody writes before all have looked
         self.quiet |= self.workers.rank > 0
 
@@ -194,7 +194,10 @@ class Run:
         at, settings, workers = self.position, self.settings, self.workers
         key = [settings.seed, at.stage, at.epoch]
         batches = stage.plan(np.random.default_rng(key))
-        autocast = torch.autocast(workers.device.type, torch.bfloat16, settings.precision == "bf16")
+        narrow = settings.precision == "bf16" or (
+            settings.precision == "auto" and has_bf16(workers.device)
+        )
+        autocast = torch.autocast(workers.device.type, torch.bfloat16, narrow)
         self.model.train()
         title = f"{stage.name} epoch {at.epoch + 1}/{stage.epochs}".strip()
         with EpochBar(title, len(batches), at.batch, self.options.quiet) as bar:

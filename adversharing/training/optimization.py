@@ -49,8 +49,9 @@ class Optimization:
         ]
         norm = float(nn.utils.get_total_norm(grads, foreach=True)) if grads else 0.0
         if norm < torch.inf:
-            if norm > settings.clip:
-                torch._foreach_mul_(grads, settings.clip / norm)
+            excess = max(1.0, norm / settings.clip)
+            # As under a GradScaler, the fused step divides by this on its own pass over memory.
+            self.optimizer.grad_scale = self.parameters[0].new_tensor(excess)  # type: ignore[attr-defined]
             rates = settings.learning_rate, settings.encoder_learning_rate
             for group, rate in zip(self.optimizer.param_groups, rates, strict=False):
                 group["lr"] = rate * factor
@@ -58,22 +59,27 @@ class Optimization:
             for table, squares in zip(self.tables, self.squares, strict=True):
                 if table.grad is not None:
                     self._step_rows(
-                        table, table.grad, squares, settings.table_learning_rate * factor
+                        table, table.grad, excess, squares, settings.table_learning_rate * factor
                     )
         for parameter in self.parameters:
             parameter.grad = None
         return norm
 
-    def _step_rows(self, table: Tensor, grad: Tensor, squares: Tensor, rate: float) -> None:
+    def _step_rows(
+        self, table: Tensor, grad: Tensor, excess: float, squares: Tensor, rate: float
+    ) -> None:
         """Adagrad keeps one number for each row, so its state is small beside the table."""
         if grad.is_sparse:
             rows, grad = grad.indices()[0], grad.values()
         else:
             rows = torch.arange(len(table), device=table.device)
         if self.settings.table_optimizer == "adagrad":
-            squares.index_add_(0, rows, grad.square().mean(1))
-            grad = grad / (squares[rows, None].sqrt() + 1e-10)
-        table.index_add_(0, rows, grad, alpha=-rate)
+            size = torch.linalg.vector_norm(grad, dim=1) / excess
+            seen = squares.index_select(0, rows) + size.square() / grad.shape[1]
+            squares.index_copy_(0, rows, seen)
+            grad.div_(seen.sqrt_().add_(1e-10)[:, None])
+        # The rows are distinct, and copying them back is several times faster than index_add_.
+        table.index_copy_(0, rows, table.index_select(0, rows).add_(grad, alpha=-rate / excess))
 
     def state(self) -> dict[str, Tensor]:
         by_parameter = self.optimizer.state_dict()["state"] | {

@@ -35,8 +35,8 @@ class TrainingSettings(Settings):
     """The most that the gradient's norm may be."""
     schedule: Literal["linear", "plateau", "constant"] = "linear"
     """`linear` warms up and falls to zero; `plateau` halves when the dev loss stalls."""
-    precision: Literal["fp32", "bf16"] = "fp32"
-    """What products are computed in while training. Weights and predictions stay in fp32."""
+    precision: Literal["fp32", "bf16", "auto"] = "fp32"
+    """Of products in training; `auto` is bf16 where the hardware has it. Predicting is in fp32."""
     checkpoint_seconds: PositiveFloat = 300
     """Within an epoch, how often to save what a resume needs."""
 

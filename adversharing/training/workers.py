@@ -6,12 +6,21 @@ from typing import Any, TypeVar
 
 import torch
 
+from adversharing import build_info
+
 T = TypeVar("T")
 
 
 def default_device() -> torch.device:
     cuda = torch.cuda.is_available() and os.environ.get("ACCELERATE_USE_CPU", "").lower() != "true"
     return torch.device("cuda" if cuda else "cpu")
+
+
+def has_bf16(device: torch.device) -> bool:
+    """Whether the device multiplies in bf16 itself, and so faster than in fp32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return build_info()["cpu_isa"] == "avx512bf16"
 
 
 class Workers:

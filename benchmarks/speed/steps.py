@@ -69,7 +69,9 @@ def _plain_update(model: nn.Module, settings: TrainingSettings) -> Work:
     tables = {m.weight for m in model.modules() if isinstance(m, nn.Embedding)} & set(trained)
     dense = [p for p in trained if p not in tables]
     kind = torch.optim.SGD if settings.optimizer == "sgd" else torch.optim.Adam
-    optimizers = [kind(dense, settings.learning_rate, weight_decay=settings.weight_decay, fused=True)]
+    optimizers = [
+        kind(dense, settings.learning_rate, weight_decay=settings.weight_decay, fused=True)
+    ]
     if tables:
         optimizers.append(torch.optim.SGD(list(tables), settings.table_learning_rate))
 

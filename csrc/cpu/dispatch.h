@@ -16,11 +16,14 @@ ASH_CPU_KERNELS(ASH_DECLARE)
 namespace ash::avx512 {
 ASH_CPU_KERNELS(ASH_DECLARE)
 }
+namespace ash::avx512bf16 {
+ASH_CPU_KERNELS(ASH_DECLARE)
+}
 #undef ASH_DECLARE
 
 namespace ash::cpu {
 
-enum Isa { kBaseline, kAvx2, kAvx512 };
+enum Isa { kBaseline, kAvx2, kAvx512, kAvx512Bf16 };
 
 // The names of the sets that this processor runs, indexed by Isa.
 inline std::vector<std::string> supported_isas() {
@@ -31,6 +34,7 @@ inline std::vector<std::string> supported_isas() {
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
     names.push_back("avx512");
+    if (__builtin_cpu_supports("avx512bf16")) names.push_back("avx512bf16");
   }
 #endif
   return names;
@@ -48,6 +52,7 @@ inline bool outruns_blas() {
 template <class Kernel>
 void run(const Kernel& kernel, [[maybe_unused]] int isa) {
 #if defined(__x86_64__)
+  if (isa == kAvx512Bf16) return avx512bf16::run(kernel);
   if (isa == kAvx512) return avx512::run(kernel);
   if (isa == kAvx2) return avx2::run(kernel);
 #endif

@@ -8,8 +8,19 @@ namespace {
 
 // Sized so that a packed block of b and a block of a stay in L2 together.
 constexpr int64_t kBlockDepth = 400, kBlockColumns = 256, kBlockRows = 48;
+constexpr int64_t kFewRows = 12;
 
 void multiply_block(const Matmul& p, int64_t top, int64_t bottom, int64_t left, int64_t right) {
+  const auto start_of = [&](Strided<float> c, bool first) -> Strided<const float> {
+    if (first && !p.accumulate) return {p.bias ? p.bias + left : nullptr, 0, 1};
+    return {c.data, c.row, 1};
+  };
+  if (p.m <= kFewRows && p.a_col == 1 && p.b_row == 1) {
+    const Strided<float> c{p.c + left, p.c_row, 1};
+    return multiply_unpacked({p.a, p.a_row, 1}, p.m,
+                             Strided<const float>{p.b, 1, p.b_col}.from(0, left), p.k, right - left,
+                             start_of(c, true), c);
+  }
   const int64_t most_depth = ceil_div(p.k, ceil_div(p.k, kBlockDepth));
   PackedMatrix<float> packed(most_depth, right - left);
   Buffer<float> gathered(p.a_col == 1 ? 0 : most_depth * kBlockRows);
@@ -29,9 +40,7 @@ void multiply_block(const Matmul& p, int64_t top, int64_t bottom, int64_t left, 
         a = {gathered.data, 1, kBlockRows};
       }
       const auto c = Strided<float>{p.c, p.c_row, 1}.from(i, left);
-      Strided<const float> start{c.data, c.row, 1};
-      if (k == 0 && !p.accumulate) start = {p.bias ? p.bias + left : nullptr, 0, 1};
-      packed.multiply(a, rows, start, c);
+      packed.multiply(a, rows, start_of(c, k == 0), c);
     }
   }
 }

@@ -10,7 +10,7 @@ ASH_BEGIN_ISA
 
 // A tile of the result lives in registers: kTileRows x kTileVectors of them.
 constexpr int kTileRows = 6;
-#if defined(ASH_ISA_avx512) || defined(__aarch64__)
+#if ASH_VECTOR_BYTES == 64 || defined(__aarch64__)
 constexpr int kTileVectors = 4;
 #else
 constexpr int kTileVectors = 2;
@@ -44,8 +44,59 @@ ASH_INLINE void transpose(V* square, std::index_sequence<kLane...>) {
   }
 }
 
+// Lane i of the result is the sum of vector i's lanes.
+template <class V, std::size_t... kLane>
+ASH_INLINE V sum_each(V* vectors, std::index_sequence<kLane...>) {
+  ASH_UNROLL
+  for (int count = sizeof...(kLane) / 2; count > 0; count /= 2) {
+    ASH_UNROLL
+    for (int i = 0; i < count; ++i) {
+      const V a = vectors[2 * i], b = vectors[2 * i + 1];
+      vectors[i] = __builtin_shufflevector(a, b, (2 * kLane)...) +
+                   __builtin_shufflevector(a, b, (2 * kLane + 1)...);
+    }
+  }
+  return vectors[0];
+}
+
+// c = start + a * b, where b's columns are contiguous. Packing would cost more than a few rows do.
+template <class A, class T>
+void multiply_unpacked(Strided<const A> a, int64_t rows, Strided<const T> b, int64_t depth,
+                       int64_t columns, Strided<const A> start, Strided<A> c) {
+  constexpr int L = kLanes<A>;
+  for_vectors<A>(columns, [&](int64_t j, auto edge) __attribute__((noinline)) {
+    const T* column[L];
+    ASH_UNROLL
+    for (int i = 0; i < L; ++i) column[i] = b.data + std::min(j + i, columns - 1) * b.col;
+    for (int64_t row = 0; row < rows; ++row) {
+      Vector<A> sums[L] = {};
+      for_vectors<A>(depth, [&](int64_t k, auto lanes) __attribute__((always_inline)) {
+        const auto factor = lanes.load(a.data + row * a.row + k);
+        ASH_UNROLL
+        for (int i = 0; i < L; ++i) sums[i] += factor * lanes.load(column[i] + k);
+      });
+      const auto total = sum_each(sums, std::make_index_sequence<L>{});
+      edge.store(c.from(row, j).data,
+                 start.data ? total + edge.load(start.from(row, j).data) : total);
+    }
+  });
+}
+
+// With kPairs, each float's bits hold two bf16 values that are neighbours in depth.
+template <bool kPairs, class V, class A>
+ASH_INLINE V multiply_add(V sum, const A* factor, V b) {
+#if defined(ASH_ISA_avx512bf16)
+  if constexpr (kPairs) {
+    int pair;
+    std::memcpy(&pair, factor, sizeof(pair));
+    return (V)_mm512_dpbf16_ps((__m512)sum, (__m512bh)_mm512_set1_epi32(pair), (__m512bh)b);
+  }
+#endif
+  return sum + broadcast<V>(*factor) * b;
+}
+
 // A [depth, columns] matrix, kept as panels one tile wide that are each read front to back.
-template <class A>
+template <class A, bool kPairs = false>
 class PackedMatrix {
   using V = Vector<A>;
   static constexpr int L = kLanes<A>;
@@ -80,6 +131,20 @@ class PackedMatrix {
         for (int i = 0; i < L; ++i) {
           if (k + i < depth) kWhole.store(to + i * kPanel, square[i]);
         }
+      });
+    }
+  }
+
+  // Packs 2 * depth rows of bf16, in pairs.
+  void pack_pairs(Strided<const BFloat16> b, int64_t depth) {
+    if (b.col != 1) {
+      return pack(Strided<const float>{reinterpret_cast<const float*>(b.data), 1, b.col / 2}, depth);
+    }
+    depth_ = depth;
+    for (int64_t k = 0; k < depth; ++k) {
+      for_vectors<A>(columns_, [&](int64_t j, auto lanes) {
+        const BFloat16* first = b.data + 2 * k * b.row + j;
+        kWhole.store(at(k, j), (V)((Words)lanes.load(first) >> 16 | (Words)lanes.load(first + b.row)));
       });
     }
   }
@@ -134,9 +199,10 @@ class PackedMatrix {
       for (int j = 0; j < C; ++j) b[j] = kWhole.load(panel + j * L);
       ASH_UNROLL
       for (int i = 0; i < R; ++i) {
-        const V factor = broadcast<V>(column[i * a_row]);
         ASH_UNROLL
-        for (int j = 0; j < C; ++j) sums[i][j] += factor * b[j];
+        for (int j = 0; j < C; ++j) {
+          sums[i][j] = multiply_add<kPairs>(sums[i][j], column + i * a_row, b[j]);
+        }
       }
     }
     const Lanes<true> edge{width - (C - 1) * L};

@@ -14,7 +14,10 @@
 
 #include "cpu/threads.h"
 
-#if defined(ASH_ISA_avx512)
+#if defined(ASH_ISA_avx512bf16)
+#define ASH_TARGET "avx512bf16,avx512f,avx512bw,avx512dq,avx512vl,avx2,fma,bmi2"
+#define ASH_VECTOR_BYTES 64
+#elif defined(ASH_ISA_avx512)
 #define ASH_TARGET "avx512f,avx512bw,avx512dq,avx512vl,avx2,fma,bmi2"
 #define ASH_VECTOR_BYTES 64
 #elif defined(ASH_ISA_avx2)
@@ -134,7 +137,7 @@ struct Lanes {
  private:
   template <class Raw, class T>
   ASH_INLINE Raw read(const T* from) const {
-#if defined(ASH_ISA_avx512)
+#if ASH_VECTOR_BYTES == 64
     if constexpr (kPartial && sizeof(T) == 2) {
       return (Raw)_mm256_maskz_loadu_epi16((1u << count) - 1, from);
     } else if constexpr (kPartial) {
@@ -148,7 +151,7 @@ struct Lanes {
 
   template <class Raw, class T>
   ASH_INLINE void write(T* to, Raw raw) const {
-#if defined(ASH_ISA_avx512)
+#if ASH_VECTOR_BYTES == 64
     if constexpr (kPartial && sizeof(T) == 2) {
       return _mm256_mask_storeu_epi16(to, (1u << count) - 1, (__m256i)raw);
     } else if constexpr (kPartial) {

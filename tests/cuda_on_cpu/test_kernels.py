@@ -12,6 +12,7 @@ import torch
 from adversharing.functional import attention_sum, reverse_gradient
 from adversharing.ops import native
 from adversharing.ops.attention_sum import reference
+from adversharing.ops.packing import Packing
 from tests import agreement
 from tests.agreement import DTYPES, check_attention, check_recurrent, ragged_mask
 
@@ -61,6 +62,14 @@ def _emulated_gpu(replay, monkeypatch):
             offset += size
         ran.append(kernel)
 
+    def locate(packing):
+        real_locate(packing)
+        for name in ("offsets", "order", "lengths", "tokens"):
+            size = {"offsets": packing.time + 1, "tokens": packing.batch * packing.time}
+            sizes[name, packing.fields[name]] = 8 * size.get(name, packing.batch)
+
+    real_locate = Packing._locate
+    monkeypatch.setattr(Packing, "_locate", locate)
     monkeypatch.setattr(native, "address", address)
     monkeypatch.setattr(native, "run", run)
     monkeypatch.setattr(native, "on_gpu", lambda x: True)
@@ -111,3 +120,7 @@ def test_reverse_gradient(dtype, size, layout):
 )
 def test_recurrent(dtype, cell, directions, last_only):
     check_recurrent(cell, directions, ragged_mask(4, 3), 5, 37, dtype, "cpu", last_only=last_only)
+
+
+def test_recurrent_with_an_index():
+    agreement.check_indexed("gru", 1, ragged_mask(4, 3), torch.float32, "cpu")

@@ -121,7 +121,16 @@ def test_opcheck(device, cell, directions, static):
         t.nan_to_num(0, 0).requires_grad_()
         for t in recurrent_inputs(cell, directions, mask, 2, 3, device=device)
     ]
-    arguments = (*[*inputs, *[None] * 4][:9], mask.to(device), None, cell, False, True, static)
+    arguments = (
+        *[*inputs, *[None] * 4][:9],
+        None,
+        mask.to(device),
+        None,
+        cell,
+        False,
+        True,
+        static,
+    )
     assert set(torch.library.opcheck(torch.ops.adversharing.recurrent, arguments).values()) == {
         "SUCCESS"
     }
@@ -145,3 +154,27 @@ def test_operations_and_saved_memory_follow_real_tokens():
 
     operations, tape = cost(time=1600, real=10)
     assert cost(time=1600, real=800) == (operations, 80 * tape)
+
+
+@layers
+@given(mask=masks(), dtype=st.sampled_from(DTYPES))
+def test_an_index_equals_looking_the_rows_up(device, cell, directions, mask, dtype):
+    agreement.check_indexed(cell, directions, mask, dtype, device)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_much_repeated_row_s_gradient_is_summed_in_fp32(device, dtype):
+    table, *parameters = recurrent_inputs("gru", 1, torch.ones(1, 1) > 0, 3, 4, dtype, device)
+    index = torch.zeros(5000, 1, dtype=torch.int64, device=device)
+    assert_agree(
+        lambda x, *parameters: recurrent("gru", x, parameters, index=index).mean(0),
+        lambda x, *parameters: reference("gru", x[index], parameters).mean(0),
+        [table[0], *parameters],
+    )
+
+
+@pytest.mark.parametrize("row", [-1, 2])
+def test_an_index_out_of_range_is_refused(row):
+    table, *parameters = recurrent_inputs("gru", 1, torch.ones(1, 2) > 0, 3, 4)
+    with pytest.raises((IndexError, RuntimeError), match="out of"):
+        recurrent("gru", table[0], parameters, index=torch.tensor([[row]]))
