@@ -111,13 +111,11 @@ def shared(
 
 def spectrally_normalised(layers: Layers, directions: Sequence[Tensor], update: bool) -> Layers:
     """Divides each layer by its largest singular value, from one more power iteration."""
-    unit = torch.nn.functional.normalize
-    with torch.no_grad():
-        left = torch.stack(list(directions)).to(layers.inner.dtype)[:, None]
-        right = unit(left @ layers.inner, dim=-1)
-        left = unit(right @ layers.inner.mT, dim=-1)
-        if update:
-            for direction, value in zip(directions, left[:, 0], strict=True):
-                direction.copy_(value)
+    unit, inner = torch.nn.functional.normalize, layers.inner.detach()
+    right = unit(torch.stack(list(directions)).to(inner.dtype)[:, None] @ inner, dim=-1)
+    left = unit(right @ inner.mT, dim=-1)
+    if update:
+        for direction, value in zip(directions, left[:, 0], strict=True):
+            direction.copy_(value)
     largest = ((left @ layers.inner) * right).sum(-1, keepdim=True).clamp(min=1e-12)
     return Layers(layers.inner / largest, layers.bias, unit(layers.outer, dim=-1))

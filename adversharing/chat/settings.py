@@ -49,7 +49,7 @@ class ChatSettings(TrainingSettings, ChatArchitecture):
 
 
 PRESETS = {
-    "default": ChatSettings(epochs=6),
+    "default": ChatSettings(epochs=4),
     "paper": ChatSettings(
         model="dynamic",
         embedding_size=512,

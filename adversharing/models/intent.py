@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
-from pydantic import NonNegativeFloat, NonNegativeInt
+from pydantic import NonNegativeFloat, NonNegativeInt, field_validator
 from torch import Tensor, nn
 
 from adversharing import AttentionSum, BiLSTM, DomainAdversary, GridOutput, SharedEncoderGrid
@@ -56,6 +56,13 @@ class IntentArchitecture(Settings):
     """α, the weight of the adversaries that guess the task. With 0 there are none."""
     language_adversary: NonNegativeFloat = 1.0
     """β, the weight of the adversaries that guess the language."""
+
+    @field_validator("objective")
+    @classmethod
+    def _is_known(cls, objective: str) -> str:
+        with torch.random.fork_rng([]):
+            DomainAdversary(1, 2, objective=objective, classes=1)
+        return objective
 
     @property
     def shares_all(self) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import torch
 
 from adversharing import build_info
+from adversharing.errors import InputError
 
 T = TypeVar("T")
 
@@ -40,7 +41,11 @@ class Workers:
 class TrainingWorkers(Workers):
     def __init__(self, trackers: Sequence[str], log_folder: str | None) -> None:
         from accelerate import Accelerator, DistributedDataParallelKwargs
+        from accelerate.tracking import get_available_trackers
 
+        available = [str(name) for name in get_available_trackers()] if trackers else []
+        if missing := [name for name in trackers if name not in available]:
+            raise InputError(f"the tracker {missing[0]!r} is not installed; these are: {available}")
         # Encoders and critics that have no sample in a batch get no gradient.
         idle = DistributedDataParallelKwargs(find_unused_parameters=True)
         self.accelerator = Accelerator(

@@ -15,12 +15,17 @@ from adversharing.data.utterances import Utterance, read_labelled
 from adversharing.intent.report import features_of
 from benchmarks.accuracy.records import ENCODER, Record, Runs, percent
 
-# Nine conditions at the paper's sizes would take a day on two cores.
+# Nine conditions at the paper's sizes and with its SGD would take a day on two cores.
 SMALLER_PAPER: dict[str, Any] = {
     "preset": "paper",
     "embedding_size": 64,
     "hidden_size": 48,
     "epochs": 8,
+    "batch_size": 64,
+    "optimizer": "adamw",
+    "learning_rate": 0.006,
+    "table_optimizer": "adagrad",
+    "schedule": "linear",
 }
 
 

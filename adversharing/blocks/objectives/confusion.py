@@ -54,11 +54,10 @@ class Confusion(nn.Module):
         spread = own * (variance + (mean - centre).square())
         spread = spread + (share * (variances + (means - centre).square())).sum(0)
         if self.training and not torch._C._are_functorch_transforms_active():
-            with torch.no_grad():
-                fresh = alone & variance.isfinite().all()
-                now = torch.stack([mean, variance]).to(self.remembered.dtype)
-                self.remembered.copy_(torch.where(fresh[:, None, None], now, self.remembered))
-                self.seen |= fresh
+            now = torch.stack([mean, variance]).detach().to(self.remembered.dtype)
+            fresh = alone & now.isfinite().all()
+            self.remembered.copy_(torch.where(fresh[:, None, None], now, self.remembered))
+            self.seen |= fresh
         return samples.standardise(x, centre, spread)
 
 

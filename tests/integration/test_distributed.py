@@ -1,0 +1,19 @@
+import pytest
+import torch
+
+from tests.integration.processes import accelerate_launch, torchrun
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize("launch", [torchrun, accelerate_launch])
+def test_two_processes_end_equal_count_each_row_once_and_write_once(tmp_path, monkeypatch, launch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    shown = launch("-m", "tests.integration.ranks", tmp_path)
+    (first, writes, counted), (second, no_writes, _) = (
+        torch.load(tmp_path / f"{rank}.pt") for rank in range(2)
+    )
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+    assert writes > no_writes == 0
+    assert counted
+    assert shown.count("Dev scores") == 1

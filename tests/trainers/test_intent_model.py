@@ -1,0 +1,91 @@
+"""The model is the paper's."""
+
+import numpy as np
+import pytest
+import torch
+from torch.nn.functional import cross_entropy
+
+from adversharing.data.bags import EncodedTexts
+from adversharing.intent.settings import PRESETS, table_3_condition
+from adversharing.models.dropout import Dropout
+from adversharing.models.embeddings import SparseTable
+from adversharing.models.intent import IntentModel
+from adversharing.ops import attention_sum, recurrent
+
+LANGUAGES, TASKS, ALPHA, BETA = ["en", "ja"], ["act", "topic"], 0.3, 0.7
+CELLS = [(language, task) for language in LANGUAGES for task in TASKS]
+SMALL = PRESETS["paper"].updated(
+    embedding_size=3,
+    hidden_size=2,
+    dropout=0,
+    recurrent_dropout=0,
+    task_adversary=ALPHA,
+    language_adversary=BETA,
+)
+
+
+def build(settings, cells=CELLS):
+    return IntentModel(SparseTable(torch.randn(9, 3)), cells, dict.fromkeys(TASKS, 3), settings)
+
+
+def test_equations_22_to_28():
+    model, rng = build(SMALL), np.random.default_rng(0)
+    grid, texts = model.grid, [rng.integers(9, size=rng.integers(1, 6)) for _ in range(11)]
+    row, column, label = (torch.tensor(rng.integers(n, size=11)) for n in (2, 2, 3))
+    output = model(
+        EncodedTexts([text[:, None] for text in texts], 9).bags(np.arange(11)), row, column
+    )
+    summed = sum(
+        cross_entropy(logits, label[places], reduction="sum") for places, logits in output.logits
+    )
+    (summed + 11 * output.grid.loss).backward()
+
+    def loss(attention, linear, x, truth):
+        return cross_entropy(
+            linear(attention_sum.reference(x, *attention.parameters())[0]), truth[None]
+        )
+
+    l_o = l_x = l_y = 0
+    for text, i, j, y in zip(texts, row, column, label, strict=True):  # no reversal here
+        h = recurrent.reference(
+            "lstm", model.table.weight[text][None], [*grid.rows[LANGUAGES[i]].parameters()]
+        )
+        u = recurrent.reference("lstm", h, [*grid.columns[TASKS[j]].parameters()])
+        l_o += loss(model.attentions[j], model.outputs[j], u, y)
+        l_x += loss(*grid.row_adversaries[LANGUAGES[i]].objectives[0].children(), h, j)
+        l_y += loss(*grid.column_adversaries[TASKS[j]].objectives[0].children(), u, i)
+
+    checked = 0
+    for modules, objective in (
+        ([model.attentions, model.outputs], l_o),
+        ([grid.column_adversaries], BETA * l_y),
+        ([grid.columns], l_o - BETA * l_y),
+        ([grid.row_adversaries], ALPHA * l_x),
+        ([grid.rows, model.table], l_o - ALPHA * l_x - BETA * l_y),
+    ):
+        parameters = [parameter for module in modules for parameter in module.parameters()]
+        expected = torch.autograd.grad(objective, parameters, retain_graph=True)
+        torch.testing.assert_close([p.grad.to_dense() for p in parameters], list(expected))
+        checked += len(parameters)
+    assert checked == len(list(model.parameters()))
+
+
+@pytest.mark.parametrize(
+    ("number", "counts"),
+    list(enumerate(["4400", "2400", "2420", "4200", "4202", "2200", "2220", "2202", "2222"], 1)),
+)
+def test_table_3_s_encoders_and_adversaries(number, counts):
+    grid = build(table_3_condition(number, SMALL)).grid
+    parts = grid.rows, grid.columns, grid.row_adversaries, grid.column_adversaries
+    assert "".join(str(len(list(part.children()))) for part in parts) == counts
+
+
+def test_a_row_or_column_with_one_domain_has_no_adversary():
+    grid = build(SMALL, CELLS[:3]).grid
+    assert (list(grid.row_adversaries), list(grid.column_adversaries)) == (["en"], ["act"])
+
+
+def test_dropout_s_rate_and_scale():
+    y = Dropout(0.3)(torch.ones(201, 499))
+    assert (y == 0).float().mean().item() == pytest.approx(0.3, abs=0.005)
+    assert y.unique().tolist() == pytest.approx([0, 1 / 0.7], abs=1e-4)
