@@ -84,10 +84,10 @@ def write_build_file(writer: ninja.Writer, library: Path) -> None:
     writer.rule("link", "$run $in -o $out")
     for output, (source, command) in jobs.items():
         writer.build(
-            output, "compile", str(source), variables={"run": ninja.escape(shlex.join(command))}
+            [output], "compile", [str(source)], variables={"run": ninja.escape(shlex.join(command))}
         )
     writer.build(
-        str(library), "link", list(jobs), variables={"run": ninja.escape(shlex.join(link))}
+        [str(library)], "link", list(jobs), variables={"run": ninja.escape(shlex.join(link))}
     )
 
 
@@ -96,7 +96,8 @@ class NinjaBuild(build_ext):
         folder = Path(self.build_temp)
         folder.mkdir(parents=True, exist_ok=True)
         with (folder / "build.ninja").open("w", encoding="utf-8") as file:
-            write_build_file(ninja.Writer(file), Path(self.get_ext_fullpath(ext.name)).resolve())
+            writer = ninja.Writer(file)  # type: ignore[arg-type]
+            write_build_file(writer, Path(self.get_ext_fullpath(ext.name)).resolve())
         program = shutil.which("ninja") or Path(ninja.BIN_DIR) / "ninja"
         if subprocess.run([program, "-C", folder], check=False).returncode:
             sys.exit(

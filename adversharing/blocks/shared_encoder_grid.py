@@ -56,7 +56,7 @@ class NamedModules(nn.Module):
     def get(self, name: str) -> nn.Module | None:
         return self[name] if name in self.attributes else None
 
-    def __contains__(self, name: str) -> bool:
+    def __contains__(self, name: object) -> bool:
         return name in self.attributes
 
     def __iter__(self) -> Iterator[str]:

@@ -246,7 +246,8 @@ class IntentClassifier:
 
     @torch.inference_mode()
     def _predict(self, texts: Sequence[str], cells: Sequence[Cell]) -> list[Prediction]:
-        encoded, table, found = self._encode(texts, cells, quiet=False), self.model.table, {}
+        encoded, table = self._encode(texts, cells, quiet=False), self.model.table
+        found: dict[int, Prediction] = {}
         numbers: dict[Cell, list[int]] = {}
         for number, cell in enumerate(cells):
             numbers.setdefault(cell, []).append(number)

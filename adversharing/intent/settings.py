@@ -68,9 +68,9 @@ PRESETS = {
 }
 
 WITH_PRETRAINED_ENCODER: dict[str, Any] = {
-    "epochs": 4,
-    "batch_size": 32,
-    "learning_rate": 2e-3,
+    "epochs": 2,
+    "batch_size": 64,
+    "learning_rate": 3e-3,
     "dropout": 0.1,
     "feature_dropout": 0,
     "word_dropout": 0,

@@ -1,11 +1,14 @@
 """A Hugging Face text encoder as a row of the grid."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from adversharing.errors import InputError, require
+
+_MOST_PADDING = 128  # tokens in one call; another call costs about as much
 
 
 class Download(NamedTuple):
@@ -50,7 +53,12 @@ class PretrainedEncoder(nn.Module):
         body.set_input_embeddings(nn.Embedding(1, self.input_size).requires_grad_(False))
         if getattr(body, "pooler", None) is not None:
             body.pooler = None
-        self.body = body
+        self.body = body.eval()
+
+    def train(self, mode: bool = True) -> Self:
+        """The body's own dropout stays off: a few epochs need none, and on a CPU it is slow."""
+        self.training = mode
+        return self
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "PretrainedEncoder":
@@ -65,13 +73,14 @@ class PretrainedEncoder(nn.Module):
         if not x.is_cpu or torch.compiler.is_compiling():
             return self._encode(x, mask)
         # A transformer pays for padding, so on a CPU it takes short and long texts separately.
-        lengths = mask.sum(1).clamp(min=1)
-        bands = lengths.clamp(min=16).log2().ceil()
+        lengths, order = mask.sum(1).clamp(min=1).sort(descending=True, stable=True)
         output = x.new_zeros(*mask.shape, self.width)
-        for band in bands.unique():
-            rows = (bands == band).nonzero()[:, 0]
-            time = int(lengths[rows].max())
-            encoded = self._encode(x[:, :time].index_select(0, rows), mask[rows, :time])
+        while len(order):
+            time = int(lengths[0])
+            count = int(((time - lengths).cumsum(0) <= _MOST_PADDING).sum())
+            rows, order, lengths = order[:count], order[count:], lengths[count:]
+            with sdpa_kernel(SDPBackend.MATH):  # The fused one's bf16 backward is ten times slower.
+                encoded = self._encode(x[:, :time].index_select(0, rows), mask[rows, :time])
             output[:, :time].index_copy_(0, rows, encoded.to(x.dtype))
         return output
 

@@ -53,9 +53,12 @@ _snapshot = define("checked_scale(Tensor scale) -> Tensor", _checked_scale, torc
 
 
 @functools.lru_cache(maxsize=64)
-def _constant(scale: float, dtype: torch.dtype) -> Tensor:
+def constant_scale(scale: float, dtype: torch.dtype) -> Tensor:
+    """`as_scale` for a number, beside plain CPU tensors of this dtype."""
     with torch.inference_mode(False):
-        return torch.full((), check_factor(scale, "scale"), dtype=dtype, device=native.CPU)
+        return torch.full(
+            (), check_factor(scale, "scale"), dtype=native.accumulator(dtype), device=native.CPU
+        )
 
 
 def as_scale(scale: float | Tensor, x: Tensor) -> Tensor:
@@ -63,7 +66,7 @@ def as_scale(scale: float | Tensor, x: Tensor) -> Tensor:
     dtype = native.accumulator(x.dtype)
     if not isinstance(scale, Tensor):
         if x.is_cpu and is_plain():
-            return _constant(scale, dtype)
+            return constant_scale(scale, dtype)
         if not torch.compiler.is_compiling():
             return torch.full((), check_factor(scale, "scale"), dtype=dtype, device=x.device)
         # Arithmetic keeps a changing float symbolic, where torch.full would recompile for each.

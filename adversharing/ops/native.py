@@ -117,7 +117,7 @@ def describe(device: torch.device, **fields: int | Buffer) -> dict[str, int]:
 
 def run(kernel: str, device: torch.device, fields: dict[str, int]) -> None:
     """Runs the kernel whose struct in `csrc/` has this name; on CUDA, in the current stream."""
-    if device.type == "cpu":
+    if device == CPU:
         kernels.cpu[kernel](fields, isa)
     else:
         with torch.cuda.device(device):

@@ -11,7 +11,7 @@ GATES = {"lstm": 4, "gru": 3}  # in the order of CellKind
 
 
 class _Inputs:
-    """The vectors that get projected: one for each real token, or with `index`, each distinct one."""
+    """The vectors to project: one for each real token, or with `index`, each distinct one."""
 
     def __init__(self, x: Tensor, index: Tensor | None, mask: Tensor | None) -> None:
         batch, time = (x if index is None else index).shape[:2]

@@ -27,7 +27,7 @@ class TrainingSettings(Settings):
     """For embedding tables, whose rows move only when they are in the batch."""
     table_learning_rate: PositiveFloat = 0.1
     """Its peak rate."""
-    encoder_learning_rate: PositiveFloat = 1e-4
+    encoder_learning_rate: PositiveFloat = 1.5e-4
     """The peak rate for a pretrained encoder's weights."""
     weight_decay: NonNegativeFloat = 0.05
     """Decoupled under `adamw`, and otherwise an L2 penalty."""

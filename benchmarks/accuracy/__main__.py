@@ -1,4 +1,4 @@
-"""Runs the accuracy experiments. Stop it at any time: it goes on with the runs not yet on record."""
+"""Runs the accuracy experiments. After a stop, it goes on with the runs not yet on record."""
 
 import argparse
 import json

@@ -38,7 +38,7 @@ def english(data: Path, seed: int) -> Runs:
 
     return {
         "default": run,
-        "paper preset": partial(run, preset="paper", embedding=ENCODER, epochs=4),
+        "paper preset": partial(run, preset="paper", embedding=ENCODER, epochs=3),
     }
 
 

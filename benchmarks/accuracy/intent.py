@@ -43,6 +43,7 @@ def _run(data: Path, seed: int, **changes: Any) -> Record:
     own = [i for i, row in enumerate(rows) if row.task == "intent"]
     vectors = features_of(model, examples).upper[own]
     return {
+        "dev": percent(model.evaluate(_file(data, "dev"), quiet=True).macro),
         "macro": percent(scores.macro),
         "cells": {f"{c.language} {c.task}": percent(c.accuracy) for c in scores.cells},
         "probe": percent(probe(vectors, [rows[i].language for i in own]).accuracy),

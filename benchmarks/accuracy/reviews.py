@@ -34,7 +34,8 @@ def _adapt(data: Path, seed: int, options: dict[str, Any] | None, pair: tuple[st
     encoder, head = nn.Sequential(nn.Linear(5000, 50), nn.Sigmoid()), nn.Linear(50, 2)
     orders = [torch.randperm(len(x)) for _ in range(10)]
     adversary = None if options is None else ash.DomainAdversary(50, pair, **options)
-    optimizer = torch.optim.Adam(nn.ModuleList([encoder, head, adversary]).parameters(), fused=True)
+    model = nn.ModuleList([encoder, head, adversary or nn.Identity()])
+    optimizer = torch.optim.Adam(model.parameters(), fused=True)
     for rows in (rows for order in orders for rows in order.split(64)):
         if adversary is None:
             loss = nn.functional.cross_entropy(head(encoder(x[rows])), labels[rows])

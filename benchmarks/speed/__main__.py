@@ -14,7 +14,15 @@ from benchmarks.machine import processor
 from benchmarks.speed.harness import Setup, bandwidth, matrix_rate, measure
 from benchmarks.speed.summary import summarise
 
-SUITES = ["attention_sum", "recurrent", "reverse_gradient", "wasserstein_critic", "intent", "chat"]
+SUITES = [
+    "attention_sum",
+    "recurrent",
+    "reverse_gradient",
+    "wasserstein_critic",
+    "intent",
+    "chat",
+    "interfaces",
+]
 
 
 def main() -> None:

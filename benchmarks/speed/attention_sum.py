@@ -13,7 +13,7 @@ from benchmarks.speed.harness import OURS, Case, Setup, gradients
 
 
 def _ours(x: Tensor, mask: Tensor | None, *parameters: Tensor) -> Tensor:
-    return attention_sum(x, *parameters, mask=mask)  # type: ignore[call-overload]
+    return attention_sum(x, *parameters, mask=mask)
 
 
 def cases(setup: Setup) -> Iterator[Case]:

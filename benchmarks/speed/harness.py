@@ -61,7 +61,7 @@ def gradients(
 
 def measure(case: Case, setup: Setup) -> Iterator[dict[str, Any]]:
     """A row for each contender."""
-    _check(case)
+    check_agreement(case)
     seconds = _time(case.contenders, setup.device, 0.05 if setup.quick else 0.3)
     floor = max(
         case.operations / matrix_rate(setup.device, case.dtype),
@@ -81,7 +81,7 @@ def measure(case: Case, setup: Setup) -> Iterator[dict[str, Any]]:
         }
 
 
-def _check(case: Case) -> None:
+def check_agreement(case: Case) -> None:
     results = case.results or {name: work() for name, work in case.contenders.items()}
     for name, theirs in results.items():
         for number, (a, b) in enumerate(zip(results[OURS], theirs, strict=True)):

@@ -52,9 +52,11 @@ class PlainModel(nn.Module):
         )
 
     def head(self, number: int, x: Tensor, mask: Tensor | None) -> Tensor:
-        *pooling, weight, bias = self.heads[number]  # type: ignore[misc]
-        pool = plain.gathered_attention if x.is_cpu and mask is not None else plain.attention
-        return nn.functional.linear(pool(x, mask, *pooling), weight, bias)  # type: ignore[arg-type]
+        *pooling, weight, bias = self.heads[number].parameters()
+        pool: Callable[..., Tensor] = (
+            plain.gathered_attention if x.is_cpu and mask is not None else plain.attention
+        )
+        return nn.functional.linear(pool(x, mask, *pooling), weight, bias)
 
     def loss(self, batch: Batch) -> Tensor:
         mask, device, losses = batch.bags.mask, batch.ids.device, []

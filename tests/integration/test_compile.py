@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-from torch._dynamo.testing import CompileCounterWithBackend
 
 import adversharing as ash
 from adversharing.functional import attention_sum, reverse_gradient
@@ -18,18 +17,18 @@ def _fresh_compiler():
 
 @pytest.mark.parametrize("name", NAMES)
 def test_one_graph_serves_every_shape_scale_and_mix_of_domains(name, device):
-    ramp, counter = ash.Ramp(10), CompileCounterWithBackend("inductor")
+    ramp = ash.Ramp(10)
     model = Caller(name, **{"scale": ramp} if name in ADVERSARIES else {}).to(device)
-    compiled = torch.compile(model, backend=counter, fullgraph=True, dynamic=True)
+    compiled = torch.compile(model, fullgraph=True, dynamic=True)
     for batch, time, domains in ((14, 5, 3), (9, 7, 2), (11, 4, 1)):
         (x, domain, mask), parameters = inputs(batch, time, device), list(model.parameters())
         ramp.step()
         state = {key: value.clone() for key, value in model.state_dict().items()}
-        actual = loss_and_gradients(compiled, parameters, x, domain % domains, mask)
+        with torch.compiler.set_stance("default" if domains == 3 else "fail_on_recompile"):
+            actual = loss_and_gradients(compiled, parameters, x, domain % domains, mask)
         model.load_state_dict(state)
         expected = loss_and_gradients(model, parameters, x, domain % domains, mask)
         torch.testing.assert_close(actual, expected, atol=1e-4, rtol=1e-4)
-    assert counter.frame_count == 1
 
 
 def test_a_changing_float_scale_does_not_recompile():
@@ -39,14 +38,13 @@ def test_a_changing_float_scale_does_not_recompile():
             + attention_sum(x, x.detach()[0, 0], reverse=scale).sum()
         )
 
-    counter = CompileCounterWithBackend("inductor")
     compiled, x = (
-        torch.compile(both, backend=counter, fullgraph=True, dynamic=True),
+        torch.compile(both, fullgraph=True, dynamic=True),
         torch.ones(2, 1, 3, requires_grad=True),
     )
     for scale in (0.5, 0.25, 3.0, 0.75):
-        assert torch.autograd.grad(compiled(x, scale), x)[0].unique().tolist() == [-2 * scale]
-    assert counter.frame_count == 1
+        with torch.compiler.set_stance("default" if scale == 0.5 else "fail_on_recompile"):
+            assert torch.autograd.grad(compiled(x, scale), x)[0].unique().tolist() == [-2 * scale]
     with pytest.raises(ValueError, match="at least 0"):
         compiled(x, -2.0)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.integration.processes import torchrun
+from tests.integration.processes import launch
 
 pytestmark = pytest.mark.slow
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -24,7 +24,7 @@ def test_example(name):
 
 def test_mixed_precision_ddp_compile_and_a_resume_at_once(tmp_path):
     for folder, steps in (("whole", "12"), ("resumed", "5"), ("resumed", "12")):
-        torchrun(THE_JOB, tmp_path / folder, steps)
+        launch("torchrun", THE_JOB, tmp_path / folder, steps)
     whole, resumed, other = (
         torch.load(tmp_path / name, "cpu")[0]
         for name in ("whole/0.pt", "resumed/0.pt", "resumed/1.pt")

@@ -1,0 +1,121 @@
+"""The tables of accuracy. Each ± is half of a 95% t-interval over seeds."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from adversharing.intent.settings import PRESETS, table_3_condition
+from benchmarks.accuracy.chat import TARGETS
+from benchmarks.accuracy.records import Record, read_records
+
+Rows = Iterator[list[str]]
+_METHODS = ("source-only", "fine-tune", "joint", "wgan")
+
+
+def _runs(*experiments: str) -> dict[str, list[Record]]:
+    """Each run's records, by seed."""
+    runs: dict[str, list[Record]] = {}
+    for record in sorted(read_records(), key=lambda record: record["seed"]):
+        if record["experiment"] in experiments:
+            runs.setdefault(record["run"], []).append(record)
+    return runs
+
+
+def _mean(values: Sequence[float] | np.ndarray, sign: str = "") -> str:
+    if len(values) < 2:
+        return "".join(f"{value:{sign}.1f}" for value in values)
+    margin = stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
+    return f"{np.mean(values):{sign}.1f} ± {margin:.1f}"
+
+
+def _gain(ours: Sequence[float], theirs: Sequence[float]) -> str:
+    """Paired by seed."""
+    return _mean([a - b for a, b in zip(ours, theirs, strict=False)], "+")
+
+
+def _column(records: list[Record], *keys: Any) -> list[Any]:
+    values: list[Any] = records
+    for key in keys:
+        values = [value[key] for value in values]
+    return values
+
+
+def _intent() -> Rows:
+    runs = _runs("intent") | _runs("pretrained") | _runs("intent-paper")
+    yield ["model", "seeds", "macro accuracy", "language probe", "CPU minutes"]
+    for name, records in sorted(runs.items(), key=lambda run: -np.mean(_column(run[1], "macro"))):
+        probed = [record["probe"] for record in records if "probe" in record]
+        minutes = f"{np.mean(_column(records, 'cpu_seconds')) / 60:.1f}"
+        yield [name, str(len(records)), _mean(_column(records, "macro")), _mean(probed), minutes]
+
+
+def _intent_cells() -> Rows:
+    runs, others = _runs("intent"), ("nothing shared", "no adversary")
+    yield ["cell", "default", *(f"gain over {name}" for name in others)]
+    for keys in [*(("cells", cell) for cell in runs["default"][0]["cells"]), ("macro",)]:
+        ours = _column(runs["default"], *keys)
+        yield [keys[-1], _mean(ours), *(_gain(ours, _column(runs[n], *keys)) for n in others)]
+
+
+def _table_3() -> Rows:
+    parts = ["share_tasks", "share_languages", "task_adversary", "language_adversary"]
+    yield ["#", *(part.replace("_", " ") for part in parts), "macro accuracy", "language probe"]
+    for name, records in sorted(_runs("table-3").items()):
+        settings = table_3_condition(int(name), PRESETS["paper"])
+        ticks = ["✓" * bool(getattr(settings, part)) for part in parts]
+        yield [name, *ticks, _mean(_column(records, "macro")), _mean(_column(records, "probe"))]
+    ours = _runs("intent")["default"]
+    yield ["our default", "✓", "✓", "", "✓", *(_mean(_column(ours, k)) for k in ("macro", "probe"))]
+
+
+def _chat() -> Rows:
+    runs = _runs("chat")
+    yield ["system", "ADR-RES", "ADR", "RES", "ADR-RES of 10", "RES of 10"]
+    systems = [(name, records, "model") for name, records in sorted(runs.items())]
+    for system in ("last_addresser", "recent_speaker", "chance"):
+        systems.append((system.replace("_", " "), runs["default"][:1], system))
+    for name, records, system in systems:
+        two, ten = (np.array(_column(records, f"{n} candidates", "en", system)) for n in (2, 10))
+        yield [name, *map(_mean, (*two.T, *ten.T[::2]))]
+
+
+def _table_2(candidates: int) -> Rows:
+    runs = _runs("table-2")
+    yield ["trained with", "scored on", *_METHODS, "wgan − joint"]
+    for targets in TARGETS:
+        languages = ["en", *targets.split()]
+        shown = [*([name] for name in languages if len(languages) == 2), languages]
+        for scored in shown:
+            scores = []
+            for method in _METHODS:
+                records = runs[f"{method}: {'pt ru ja' if method == 'source-only' else targets}"]
+                keys = ((f"{candidates} candidates", name, "model", 0) for name in scored)
+                scores.append(np.mean([_column(records, *key) for key in keys], 0).tolist())
+            name = scored[0] if len(scored) == 1 else "macro"
+            yield [", ".join(languages), name, *map(_mean, scores), _gain(scores[3], scores[2])]
+
+
+def _reviews() -> Rows:
+    def means(records: list[Record], key: str) -> list[float]:
+        return [float(np.mean(_column(list(r["pairs"].values()), key))) for r in records]
+
+    runs = _runs("reviews")
+    yield ["adversary", "target accuracy", "gain", "domain probe"]
+    for name, records in runs.items():
+        ours, plain = means(records, "accuracy"), means(runs["no adversary"], "accuracy")
+        gain = _gain(ours, plain) * (ours != plain)
+        yield [name, _mean(ours), gain, _mean(means(records, "probe"))]
+
+
+TABLES: dict[str, Callable[[], Iterable[list[str]]]] = {
+    "intent": _intent,
+    "intent-cells": _intent_cells,
+    "table-3": _table_3,
+    "chat": _chat,
+    "table-2": partial(_table_2, 2),
+    "table-2-of-10": partial(_table_2, 10),
+    "reviews": _reviews,
+}

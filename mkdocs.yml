@@ -1,0 +1,33 @@
+site_name: adversharing
+theme: readthedocs
+nav:
+  - index.md
+  - blocks.md
+  - objectives.md
+  - examples.md
+  - intent.md
+  - chat.md
+  - training.md
+  - formats.md
+  - data.md
+  - speed.md
+  - accuracy.md
+  - api.md
+  - architecture.md
+validation:
+  omitted_files: warn
+  anchors: warn
+markdown_extensions:
+  - pymdownx.snippets:
+      check_paths: true
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            heading_level: 3
+            members_order: source
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false

@@ -1,0 +1,132 @@
+"""Checks and measurements. They run in the current environment: `pip install -e ".[dev]"`."""
+
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import nox
+
+nox.options.sessions = ["lint", "types", "docs", "tests"]
+nox.options.default_venv_backend = "none"
+ROOT = Path(__file__).parent.resolve()
+OLDEST_TORCH, TESTED_TORCH = "torch==2.11.*", "torch==2.13.0"
+
+
+def python(session: nox.Session, *arguments: str | Path, **environment: str) -> None:
+    """Runs a module with the environment's own programs, such as ninja, on the path."""
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    session.run(sys.executable, "-m", *arguments, env={"PATH": path} | environment)
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """All tests. Pass `-- -m "not slow"` for the quick ones."""
+    python(
+        session,
+        "pytest",
+        "-q",
+        "-n",
+        "auto",
+        "--dist",
+        "worksteal",
+        *session.posargs,
+        OMP_NUM_THREADS="1",
+        OMP_WAIT_POLICY="passive",
+    )
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """ruff and clang-format."""
+    python(session, "ruff", "check")
+    python(session, "ruff", "format", "--check")
+    native = [
+        p
+        for top in ("csrc", "tests")
+        for p in Path(top).rglob("*")
+        if p.suffix in (".h", ".cpp", ".cu", ".cuh")
+    ]
+    session.run(Path(sys.executable).with_name("clang-format"), "--dry-run", "--Werror", *native)
+
+
+@nox.session
+def types(session: nox.Session) -> None:
+    """mypy, on all but the tests and examples."""
+    python(session, "mypy")
+
+
+@nox.session
+def docs(session: nox.Session) -> None:
+    """Builds the manual into site/."""
+    python(session, "mkdocs", "build", "--strict", "--quiet")
+
+
+@nox.session
+def examples(session: nox.Session) -> None:
+    """Runs everything in examples/."""
+    python(session, "pytest", "-q", "tests/integration/test_examples.py")
+
+
+@nox.session
+def benchmark(session: nox.Session) -> None:
+    """Times ours beside plain PyTorch. Pass `-- --quick`, or `-- --device cuda`."""
+    python(session, "benchmarks.speed", *session.posargs)
+
+
+@nox.session
+def accuracy(session: nox.Session) -> None:
+    """Every experiment that is not on record yet. Pass `-- DATA_FOLDER`."""
+    python(session, "benchmarks.accuracy", *session.posargs)
+    tables(session)
+
+
+@nox.session
+def table_2(session: nox.Session) -> None:
+    """The chat paper's four methods. Pass `-- DATA_FOLDER`."""
+    session.posargs.extend(["--only", "table-2"])
+    accuracy(session)
+
+
+@nox.session
+def table_3(session: nox.Session) -> None:
+    """The intent paper's nine conditions, and our default. Pass `-- DATA_FOLDER`."""
+    session.posargs.extend(["--only", "table-3", "intent"])
+    accuracy(session)
+
+
+@nox.session
+def tables(session: nox.Session) -> None:
+    """Remakes the manual's tables and chart from benchmarks/results."""
+    python(session, "benchmarks.manual")
+
+
+@nox.session(venv_backend="venv")
+def versions(session: nox.Session) -> None:
+    """Tests one built binary under the oldest torch and the newest, or those passed after `--`."""
+    session.install("-e", ".[train]", "pytest", "hypothesis", TESTED_TORCH)
+    for torch in session.posargs or [OLDEST_TORCH, "torch"]:
+        session.install("--upgrade", torch)
+        session.run("python", "-m", "pytest", "-q", "-m", "not slow")
+
+
+@nox.session(venv_backend="venv")
+@nox.parametrize("source", ["sdist", "wheel", "git"])
+def packaging(session: nox.Session, source: str) -> None:
+    """Installs into a clean environment and runs the demo elsewhere; the sdist without nvcc."""
+    cuda = source != "sdist" and bool(shutil.which("nvcc"))
+    with tempfile.TemporaryDirectory() as folder:
+        url = f"git+{ROOT.as_uri()}"
+        if source != "git":  # The wheel is built from the sdist, as a release's is.
+            python(session, "build", "--outdir", folder, *["--sdist"] * (source == "sdist"))
+            url = next(Path(folder).glob("*.whl" if source == "wheel" else "*.tar.gz")).as_uri()
+        with session.chdir(folder):
+            switch = {"ADVERSHARING_CUDA": str(int(cuda))}
+            session.install(TESTED_TORCH, f"adversharing @ {url}", env=switch)
+            check = f"import adversharing; assert adversharing.build_info()['cuda'] is {cuda}"
+            session.run("python", "-c", check)
+            advice = session.run("adversharing", "demo", success_codes=[1], silent=True)
+            assert "'train' extra" in str(advice)
+            session.install(TESTED_TORCH, f"adversharing[train] @ {url}", env=switch)
+            session.run("adversharing", "demo")
