@@ -1,6 +1,7 @@
 """Turns a corpus's samples into the chat model's input."""
 
 from array import array
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -17,7 +18,7 @@ class Batcher:
     def __init__(
         self, corpus: Corpus, vocabulary: Vocabulary, rarities: Rarities, max_words: int
     ) -> None:
-        self.corpus, self.cut = corpus, 0
+        self.corpus, self.max_words, self.cut = corpus, max_words, 0
         ids, lengths = array("i"), array("i")
         for text in vocabulary.encode(corpus.texts, corpus.text_languages):
             self.cut += len(text) > max_words
@@ -27,6 +28,10 @@ class Batcher:
         self.starts = self.lengths.cumsum() - self.lengths
         self.habits = habits(corpus.texts)
         self.overlaps = Overlaps(corpus.texts, corpus.text_languages, rarities)
+
+    def tell_of_cuts(self, say: Callable[[str], None]) -> None:
+        if self.cut:
+            say(f"{self.cut:,} of {len(self.lengths):,} texts are cut to {self.max_words} words")
 
     def batch(self, windows: Windows, candidates: np.ndarray, language: np.ndarray) -> ChatBatch:
         """`candidates` are texts' numbers, or -1 where a sample has fewer than the others."""

@@ -138,7 +138,7 @@ class ChatSelector:
         exam = set_exam(corpus, corpus.samples, candidates, self.settings.context, skipped, seed)
         if not quiet:
             say(f"{len(exam.lines):,} samples; {describe_skipped(skipped)}")
-        return self.score(self._batcher(corpus), exam)
+        return self.score(self._batcher(corpus, quiet), exam)
 
     @torch.no_grad()
     def score(self, batcher: Batcher, exam: Exam, workers: Workers = Workers()) -> ChatScores:
@@ -211,8 +211,11 @@ class ChatSelector:
             raise InputError(f"{problem}; the model knows {self.languages}")
         return language
 
-    def _batcher(self, corpus: Corpus) -> Batcher:
-        return Batcher(corpus, self.vocabulary, self.rarities, self.settings.max_words)
+    def _batcher(self, corpus: Corpus, quiet: bool = False) -> Batcher:
+        batcher = Batcher(corpus, self.vocabulary, self.rarities, self.settings.max_words)
+        if not quiet:
+            batcher.tell_of_cuts(say)
+        return batcher
 
     def _document(self, row: Row, language: str | None) -> Document:
         """A request as its context, and then a line that holds the candidates."""
@@ -227,7 +230,7 @@ class ChatSelector:
             if not isinstance(values, Mapping):
                 raise row.error("a line of the context is not an object with 'speaker' and 'text'")
             part = Row(row.origin, row.number, values)
-            return part.text((part.require if needed else part.find)([name])).strip()
+            return part.name((part.require if needed else part.find)([name]))
 
         lines = []
         for line in listed("context")[-self.settings.context :]:

@@ -1,7 +1,6 @@
 """Trains a chat model by any of the paper's four methods."""
 
 import os
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,19 +12,18 @@ from adversharing import WassersteinCritic
 from adversharing.chat.batches import Batcher
 from adversharing.chat.report import write_chat_report
 from adversharing.chat.samples import Corpus
-from adversharing.chat.selector import ChatSelector, Exam, describe_skipped, load, set_exam
+from adversharing.chat.selector import ChatSelector, load
 from adversharing.chat.settings import PRESETS, ChatSettings
+from adversharing.chat.splits import read_splits
 from adversharing.chat.stage import ChatStage
 from adversharing.chat.vocabulary import Subwords, Vocabulary, Words
-from adversharing.data.chats import ChatLayout, Chats, read_chats
+from adversharing.data.chats import ChatLayout, Chats
 from adversharing.errors import InputError
 from adversharing.models.chat import ChatArchitecture, build_model
 from adversharing.models.embeddings import SparseTable
 from adversharing.models.pretrained import download
 from adversharing.training.loop import Run, RunOptions, run_id, seeded
 from adversharing.training.settings import from_preset
-
-_HELD_OUT = 0.05
 
 
 def train(
@@ -65,12 +63,8 @@ def train(
         changes = start.settings.model_dump(include=set(ChatArchitecture.model_fields)) | changes
     settings = from_preset(PRESETS, preset, changes)
     options = RunOptions(None if out is None else Path(out), resume, overwrite, trackers, quiet)
-    corpus, samples, exam, skipped = _read(
-        chats, extra, dev, layout.with_language(language), settings
-    )
-    counts = ", ".join(f"{name} {len(lines):,}" for name, lines in samples.items())
-    options.say(
-        f"Training samples: {counts}; dev: {len(exam.lines):,}. {describe_skipped(skipped)}"
+    corpus, samples, exam = read_splits(
+        chats, extra, dev, layout.with_language(language), settings, options.say
     )
     sources, targets = _roles(settings, samples, corpus.languages, start is not None)
 
@@ -86,9 +80,7 @@ def train(
                     "the settings or the vectors do not fit the model to start from"
                 ) from error
         batcher = Batcher(corpus, vocabulary, start.rarities if start else {}, settings.max_words)
-        options.say(
-            f"{batcher.cut:,} of {len(corpus.texts):,} texts are cut to {settings.max_words} words"
-        )
+        batcher.tell_of_cuts(options.say)
         # A language that has vectors and no text yet gives all its words the same rarity.
         untrained = (
             {name: {"": 1.0} for name in vocabulary.words} if isinstance(vocabulary, Words) else {}
@@ -129,57 +121,6 @@ def train(
             write_chat_report(options.writes_to, selector, batcher, exam, scores, history)
             options.say(f"Saved the model and its report in {options.writes_to}")
     return selector
-
-
-def _read(
-    chats: Chats, extra: Chats | None, dev: Chats | None, layout: ChatLayout, settings: ChatSettings
-) -> tuple[Corpus, dict[str, np.ndarray], Exam, Counter[str]]:
-    """One corpus of everything, each language's training samples, and the dev samples."""
-    skipped = Counter[str]()
-    parts = [
-        [] if part is None else read_chats(part, layout, skipped) for part in (chats, extra, dev)
-    ]
-    corpus = Corpus([document for part in parts for document in part], skipped)
-    part_of = np.repeat(["train", "extra", "dev"], [len(part) for part in parts])[
-        corpus.document[corpus.samples]
-    ]
-    for index in range(len(corpus.languages)):
-        own = corpus.language[corpus.samples] == index
-        if not (own & (part_of == "dev")).any():
-            eligible = np.flatnonzero(own & (part_of == "train"))
-            part_of[eligible[_held_out(corpus.document[corpus.samples[eligible]])]] = "dev"
-
-    lines = corpus.with_enough_candidates(
-        corpus.samples[part_of != "dev"], settings.candidates, skipped
-    )
-    near = corpus.addressee_in_window(lines, settings.context)
-    skipped[f"address someone who is silent in the last {settings.context} lines"] += int(
-        (~near).sum()
-    )
-    lines = lines[near]
-    if not len(lines):
-        raise InputError(f"there is no sample to train on. {describe_skipped(skipped)}")
-    samples = {
-        corpus.languages[i]: lines[corpus.language[lines] == i]
-        for i in np.unique(corpus.language[lines])
-    }
-    exam = set_exam(corpus, corpus.samples[part_of == "dev"], None, settings.context, skipped)
-    if unscored := sorted(
-        set(samples) - {corpus.languages[i] for i in np.unique(corpus.language[exam.lines])}
-    ):
-        raise InputError(f"{unscored} have too few samples to hold any out; give some with --dev")
-    return corpus, samples, exam, skipped
-
-
-def _held_out(documents: np.ndarray) -> np.ndarray:
-    """Whole documents where there are many, the same for every seed; and else the last samples."""
-    distinct = np.unique(documents)
-    if len(distinct) >= 1 / _HELD_OUT:
-        return np.isin(
-            documents,
-            np.random.default_rng(0).permutation(distinct)[: int(len(distinct) * _HELD_OUT)],
-        )
-    return np.arange(len(documents)) >= max(1, int(len(documents) * (1 - 2 * _HELD_OUT)))
 
 
 def _roles(

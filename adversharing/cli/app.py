@@ -1,5 +1,7 @@
 """The tree of commands."""
 
+import io
+import sys
 from typing import Annotated
 
 import typer
@@ -28,3 +30,5 @@ def _root(
     ] = False,
 ) -> None:
     """Train one model across languages and tasks."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")

@@ -4,6 +4,7 @@ import functools
 import itertools
 import re
 import sys
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,12 +12,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from adversharing.data.files import format_of, read_lines
+from adversharing.data.spellings import Spellings
 from adversharing.data.tables import TABLE_FORMATS, UNNAMED, Source, read_table
 from adversharing.errors import InputError, require
 
 Chats = Source | Mapping[str, Source]
 """Files, folders or records; a string may be `LANG=PATH`, and a mapping's keys are languages."""
 
+_COLUMNS = ["conversation", "language", "speaker", "addressee", "text"]
 # An optional date and time, then <nick> with an optional mode such as @ or +.
 _MESSAGE = re.compile(
     r"\s*(?:\[[^\]<]{1,40}\]|[\d:./T+ -]{1,40})?\s*<[ @+%~&]?([^\s<>]+) ?>\s*(.*)"
@@ -67,20 +70,19 @@ def without_name(text: str, name: str | None) -> str:
 
 def read_chats(chats: Chats, layout: ChatLayout, skipped: Counter[str]) -> list[Document]:
     """Every document. `skipped` counts the lines that are left out, by cause."""
-    if unknown := set(layout.columns) - {
-        "conversation",
-        "language",
-        "speaker",
-        "addressee",
-        "text",
-    }:
-        raise InputError(f"{sorted(unknown)} cannot be renamed; see ChatLayout.columns")
-    documents = []
+    if unknown := sorted(set(layout.columns) - set(_COLUMNS)):
+        raise InputError(f"{unknown} cannot be renamed; the columns are {_COLUMNS}")
+    documents, languages = [], Spellings("language")
     for language, source in _sources(chats, None):
         for document in _read_source(source, layout, skipped):
             document.language = language or document.language or layout.language or UNNAMED
             if document.language == "auto":
                 document.language = detect_language(document.lines)
+            try:
+                languages.add(document.language)
+            except InputError as error:
+                where = source if isinstance(source, Path) else "the records"
+                raise InputError(f"{where}: {error}") from None
             documents.append(document)
     if not documents:
         raise InputError(f"{str(chats)[:200]}: no conversation found")
@@ -169,11 +171,12 @@ def _read_table(source: Any, layout: ChatLayout) -> Iterable[Document]:
                 (row.require if name in layout.columns else row.find)(layout.column(name))
                 for name in ("addressee", "conversation", "language")
             ]
-        speaker, text = sys.intern(row.text(needed[0]).strip()), row.text(needed[1])
-        addressee, conversation, language = (row.text(column).strip() for column in optional)
+        speaker, text = sys.intern(row.name(needed[0])), row.text(needed[1])
+        addressee, conversation, language = map(row.name, optional)
         if not speaker:
             raise row.error("the speaker is empty")
-        document = documents.setdefault((conversation, language), Document(language, []))
+        key = unicodedata.normalize("NFKC", conversation), language
+        document = documents.setdefault(key, Document(language, []))
         document.lines.append(Line(speaker, addressee or None, without_name(text, addressee)))
     return documents.values()
 
@@ -192,6 +195,8 @@ def _read_corpus(path: Path, lines: Iterable[str]) -> Iterator[Document]:
             continue
         _, speaker, addressee, *texts, answer = (value.strip() for value in fields)
         speaker, addressee = sys.intern(speaker.strip("<>")), sys.intern(addressee.strip("<>"))
+        if not speaker:
+            raise InputError(f"{path}, row {number}: the speaker is empty")
         if answer == "-":
             parsed.append(Line(speaker, None if addressee == "-" else addressee, shared(texts[0])))
         elif answer.isdecimal() and int(answer) < len(texts):

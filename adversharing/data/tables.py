@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -84,6 +85,10 @@ class Row:
                 f"{column!r} holds half of a surrogate pair; expected whole characters"
             )
         return text
+
+    def name(self, column: str | None) -> str:
+        """The value without spaces around it, and with its accents composed."""
+        return unicodedata.normalize("NFC", self.text(column).strip())
 
 
 def read_table(source: Source, header: Collection[str], encoding: str = "utf-8") -> Iterator[Row]:

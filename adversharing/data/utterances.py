@@ -54,7 +54,7 @@ def _column(row: Row, chosen: str | None, usual: Sequence[str]) -> str | None:
 
 
 def _name(row: Row, column: str | None, otherwise: str | None) -> str | None:
-    name = row.text(column).strip() or otherwise
+    name = row.name(column) or otherwise
     if name is None and column is not None:
         raise row.error(f"{column!r} is empty")
     return name
@@ -104,7 +104,7 @@ def read_labelled(source: Source, layout: Layout) -> list[Utterance]:
                 f"the partition is {utterance.partition!r}; expected train, dev or test"
             )
         for task, column in zip(tasks, columns, strict=True):
-            label = row.text(column).strip() or None
+            label = row.name(column) or None
             # A gap in a wide table is a task that was not asked, and no unlabelled example of it.
             if label is not None or len(columns) == 1:
                 utterances.append(

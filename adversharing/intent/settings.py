@@ -21,13 +21,13 @@ class IntentSettings(TrainingSettings, IntentArchitecture):
     """Longer texts are cut."""
     embedding_spread: NonNegativeFloat = 0.03
     """The standard deviation that embeddings start with."""
-    feature_dropout: Rate = 0.3
+    feature_dropout: Rate = 0.4
     """The share of features left out in training."""
     word_dropout: Rate = 0.1
     """The share of tokens blanked in training."""
     label_smoothing: Rate = 0.1
     """The share of each label's weight that is spread over the others."""
-    perturbation: NonNegativeFloat = 0.0
+    perturbation: NonNegativeFloat = 0.1
     """If positive, each batch is seen again with its embeddings moved this far the worst way."""
     temperature: Annotated[float, Field(ge=1)] = 1.0
     """A cell of n rows is sampled in proportion to `n ** (1 / temperature)`."""
@@ -36,7 +36,7 @@ class IntentSettings(TrainingSettings, IntentArchitecture):
 
 
 PRESETS = {
-    "default": IntentSettings(),
+    "default": IntentSettings(epochs=14),
     "paper": IntentSettings(
         features="words",
         embedding_spread=0.3,
@@ -71,7 +71,6 @@ WITH_PRETRAINED_ENCODER: dict[str, Any] = {
     "epochs": 2,
     "batch_size": 64,
     "learning_rate": 3e-3,
-    "dropout": 0.1,
     "feature_dropout": 0,
     "word_dropout": 0,
     "perturbation": 0,

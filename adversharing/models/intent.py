@@ -34,7 +34,7 @@ class IntentArchitecture(Settings):
     """Whether the classifier and the language adversary read a short vector, made by pooling."""
     vector_size: NonNegativeInt = 0
     """That vector's width. With 0 it is twice the root of the most labels, and at least 16."""
-    dropout: Rate = 0.3
+    dropout: Rate = 0.1
     """On embeddings, and before the bottleneck."""
     recurrent_dropout: Rate = 0.0
     """On the state that each BiLSTM feeds back."""

@@ -19,7 +19,7 @@ from torch import Tensor
 from adversharing.errors import InputError
 
 FORMAT_VERSION = 1
-CONFIG = "config.json"
+CONFIG, REPORT = "config.json", "report.html"
 _PART = re.compile(r"(weights|vocabulary)-([0-9a-f]{16})\.(safetensors|json)")
 
 
@@ -70,11 +70,12 @@ def save(folder: Path, kind: str, saved: Saved) -> None:
 def check_free(folder: Path, overwrite: bool) -> None:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder}: a file; expected a folder to save the model in")
-    if (folder / CONFIG).exists() and not overwrite:
-        raise InputError(
-            f"{folder}: already holds a model; choose another folder, or pass --overwrite to "
-            "replace it or --resume to go on training it"
-        )
+    for name, what in ((CONFIG, "a model"), (REPORT, REPORT)):
+        if (folder / name).exists() and not overwrite:
+            raise InputError(
+                f"{folder}: already holds {what}; choose another folder, or pass --overwrite to "
+                "replace it or --resume to go on training it"
+            )
 
 
 @contextlib.contextmanager

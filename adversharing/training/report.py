@@ -12,9 +12,8 @@ import numpy as np
 from adversharing.diagnostics import FEWEST, probe
 from adversharing.settings import Settings
 from adversharing.training.console import Table
-from adversharing.training.folder import write_atomically
+from adversharing.training.folder import REPORT, write_atomically
 
-NAME = "report.html"
 _MOST_POINTS = 800
 _MOST_PROBED = 1000  # samples of each domain
 
@@ -87,7 +86,7 @@ def write_report(
                 curves["The critic's distance"]["all pairs"].append((epoch, value))
         for name, value in adversary_accuracies(record["metrics"]).items():
             curves["Adversaries' balanced accuracy"][name].append((epoch, value))
-    source = files(__package__).joinpath(NAME).read_text("utf-8")
+    source = files(__package__).joinpath(REPORT).read_text("utf-8")
     page = (
         jinja2.Environment(autoescape=True)
         .from_string(source)
@@ -101,4 +100,4 @@ def write_report(
             colour=lambda i: f"hsl({(215 + 137.5 * i) % 360:.0f} 65% {42 + 9 * (i // 8 % 3)}%)",
         )
     )
-    write_atomically(out / NAME, page.encode())
+    write_atomically(out / REPORT, page.encode())

@@ -73,6 +73,8 @@ def test_the_authors_corpus(tmp_path):
     ("name", "content", "cause"),
     [
         ("a.tsv", CORPUS.replace("\t1", "\t2"), "row 2: the last field is '2'"),
+        ("a.tsv", CORPUS.replace("<bob>", ""), "row 2: the speaker is empty"),
+        ("a.csv", "language,speaker,text\nen,a,b\nEN,a,b", "'en' and 'EN' look like one"),
         ("a.jsonl", '{"speaker": "", "text": "a"}', "row 1: the speaker is empty"),
         ("a.jsonl", '{"speaker": "a"}', "row 1: no 'text' column"),
         ("a.txt", "nothing like a log", "no conversation found"),

@@ -111,6 +111,13 @@ def test_word_vectors_frozen_or_trained(tmp_path, trained):
     assert model.vocabulary.words == {"en": ["the", "wifi"], "ja": ["の"]}
 
 
+def test_it_tells_of_repeated_dev_documents_and_of_cut_texts(capsys):
+    model = train_chat(dev=samples.chats("train", 10), max_words=2, quiet=False)
+    assert "20 dev documents also occur in training" in capsys.readouterr().err
+    model.predict(**REQUEST)
+    assert "texts are cut to 2 words" in capsys.readouterr().err
+
+
 def test_a_hugging_face_table(tiny_encoder):
     assert train_chat(embedding=tiny_encoder).model.table.weight.shape == (10, 8)
 

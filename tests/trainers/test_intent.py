@@ -167,6 +167,18 @@ def test_metrics_reach_tensorboard(tmp_path):
     assert len(events.EventAccumulator(str(tmp_path / "logs")).Reload().Scalars("dev/score")) == 2
 
 
+@pytest.mark.parametrize(("column", "typed"), [("language", "EN"), ("task", "ｔ"), ("label", "a.")])
+def test_one_name_typed_two_ways_is_refused(column, typed):
+    records = [*rows("ab"), rows("a")[0] | {column: typed}]
+    with pytest.raises(InputError, match=f"row 25: the {column}s '.*' and '{typed}' look like one"):
+        intent.train(records, dev=rows("a"), quiet=True)
+
+
+def test_a_label_s_accents_are_composed():
+    model = train_intent(rows(["é", "e\u0301", "b"]), layout=intent.Layout())
+    assert model.labels == {"t": ["b", "é"]}
+
+
 def test_too_many_labels_are_refused():
     records = [{"text": "a", "label": i} for i in range(10_001)]
     with pytest.raises(InputError, match="row 10001: there are over 10,000 labels"):

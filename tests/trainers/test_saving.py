@@ -89,6 +89,12 @@ def test_a_saved_model_is_replaced_only_when_asked(tmp_path):
     assert (tmp_path / "notes.txt").exists()
 
 
+def test_someone_else_s_report_is_not_replaced(tmp_path):
+    (tmp_path / "report.html").write_text("mine")
+    with pytest.raises(InputError, match=r"already holds report\.html"):
+        train_intent(out=tmp_path)
+
+
 @pytest.mark.parametrize("version", range(1, folder.FORMAT_VERSION + 1))
 def test_models_of_every_format_predict_as_when_they_were_saved(version):
     saved = SAVED / f"format-{version}"
