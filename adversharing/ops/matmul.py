@@ -69,7 +69,7 @@ class _BatchedProduct(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, a: Tensor, b: Tensor) -> Tensor:
         ctx.save_for_backward(a, b)
-        out = a.new_empty(*a.shape[:2], b.shape[2])
+        out = native.empty(a, a.shape[0], a.shape[1], b.shape[2])
         for left, right, result in zip(
             a.detach().unbind(), b.detach().unbind(), out.unbind(), strict=True
         ):

@@ -38,15 +38,13 @@ def _run(data: Path, seed: int, **changes: Any) -> Record:
         _file(data, "train"), dev=_file(data, "dev"), seed=seed, quiet=True, **changes
     )
     rows = read_labelled(_file(data, "test"), intent.Layout())
-    examples = model.examples(rows, quiet=True)
-    scores = model.score(rows, examples)
-    own = [i for i, row in enumerate(rows) if row.task == "intent"]
-    vectors = features_of(model, examples).upper[own]
+    scores = model.score(rows, model.examples(rows, quiet=True))
+    own = [row for row in rows if row.task == "intent"]
+    vectors = features_of(model, model.examples(own, quiet=True)).upper
     return {
-        "dev": percent(model.evaluate(_file(data, "dev"), quiet=True).macro),
         "macro": percent(scores.macro),
         "cells": {f"{c.language} {c.task}": percent(c.accuracy) for c in scores.cells},
-        "probe": percent(probe(vectors, [rows[i].language for i in own]).accuracy),
+        "probe": percent(probe(vectors, [row.language for row in own]).accuracy),
     }
 
 

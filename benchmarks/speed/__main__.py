@@ -11,7 +11,8 @@ import torch
 
 import adversharing as ash
 from benchmarks.machine import processor
-from benchmarks.speed.harness import Setup, bandwidth, matrix_rate, measure
+from benchmarks.speed.floor import Floor
+from benchmarks.speed.harness import Setup, measure
 from benchmarks.speed.summary import summarise
 
 SUITES = [
@@ -36,19 +37,7 @@ def main() -> None:
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
     device = options.device
-    machine = {
-        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else processor(),
-        "isa": ash.build_info()["cpu_isa"],
-        "threads": options.threads,
-        "torch": torch.__version__,
-        "fp32_gflops": round(matrix_rate(device, torch.float32) / 1e9),
-        "bf16_gflops": round(matrix_rate(device, torch.bfloat16) / 1e9),
-        "copy_gb_s": round(bandwidth(device) / 1e9),
-        "seed": options.seed,
-    }
-    print(machine)
-
-    rows = []
+    floor, rows, needs = Floor(device), [], []
     for suite in options.only:
         torch.manual_seed(options.seed)
         setup = Setup(device, np.random.default_rng(options.seed), options.quick)
@@ -56,8 +45,24 @@ def main() -> None:
             measured = list(measure(case, setup))
             times = "; ".join(f"{row['contender']} {row['median_ms']}" for row in measured)
             print(f"{case.work} [{case.shape}] ms: {times}", flush=True)
-            rows += [row | machine for row in measured]
+            rows += measured
+            needs += [(case.dtype, case.operations, case.traffic)] * len(measured)
+        floor.measure()
 
+    machine = {
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else processor(),
+        "isa": ash.build_info()["cpu_isa"],
+        "threads": options.threads,
+        "torch": torch.__version__,
+        "fp32_gflops": round(floor.matrix_rates[torch.float32] / 1e9),
+        "bf16_gflops": round(floor.matrix_rates[torch.bfloat16] / 1e9),
+        "copy_gb_s": round(floor.bandwidth / 1e9),
+        "seed": options.seed,
+    }
+    print(machine)
+    for row, need in zip(rows, needs, strict=True):
+        share = floor.seconds(*need) * 1e3 / float(row["median_ms"])
+        row.update({"share_of_floor": f"{share:.2f}" if share else ""} | machine)
     options.out.parent.mkdir(parents=True, exist_ok=True)
     with options.out.open("w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, rows[0], lineterminator="\n")

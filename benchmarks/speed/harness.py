@@ -1,6 +1,5 @@
 """Checks, times and weighs the contenders for one piece of work."""
 
-import functools
 import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -10,8 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-
-from adversharing.ops.matmul import matmul
 
 Work = Callable[[], Any]
 OURS = "adversharing"
@@ -62,11 +59,7 @@ def gradients(
 def measure(case: Case, setup: Setup) -> Iterator[dict[str, Any]]:
     """A row for each contender."""
     check_agreement(case)
-    seconds = _time(case.contenders, setup.device, 0.05 if setup.quick else 0.3)
-    floor = max(
-        case.operations / matrix_rate(setup.device, case.dtype),
-        case.traffic / bandwidth(setup.device),
-    )
+    seconds = time_in_turns(case.contenders, setup.device, 0.05 if setup.quick else 0.3)
     for name, work in case.contenders.items():
         low, median, high = np.quantile(seconds[name], [0.25, 0.5, 0.75])
         yield {
@@ -77,7 +70,6 @@ def measure(case: Case, setup: Setup) -> Iterator[dict[str, Any]]:
             "q25_ms": f"{low * 1e3:.4g}",
             "q75_ms": f"{high * 1e3:.4g}",
             "peak_mb": f"{_peak_bytes(work, setup.device) / 1e6:.4g}",
-            "share_of_floor": f"{floor / median:.2f}" if floor else "",
         }
 
 
@@ -93,7 +85,9 @@ def check_agreement(case: Case) -> None:
                 )
 
 
-def _time(works: dict[str, Work], device: torch.device, budget: float) -> dict[str, list[float]]:
+def time_in_turns(
+    works: dict[str, Work], device: torch.device, budget: float
+) -> dict[str, list[float]]:
     """Contenders take turns, so that a slow spell of the machine falls on them all."""
 
     def clock(work: Work, repeats: int) -> float:
@@ -129,26 +123,3 @@ def _peak_bytes(work: Work, device: torch.device) -> int:
     events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
     events.sort(key=lambda event: event.start_ns())
     return max(itertools.accumulate(event.nbytes() for event in events), default=0)
-
-
-def _best_seconds(works: dict[str, Work], device: torch.device) -> float:
-    return min(map(min, _time(works, device, 0.5).values()))
-
-
-@functools.cache
-def matrix_rate(device: torch.device, dtype: torch.dtype) -> float:
-    """Operations a second in a large product, by the faster of torch and our own kernel."""
-    size = 8192 if device.type == "cuda" else 1536
-    a, b, c = torch.randn(3, size, size, device=device).to(dtype)
-    works: dict[str, Work] = {
-        "torch": lambda: torch.mm(a, b, out=c),
-        "own": lambda: matmul(a, b, out=c),
-    }
-    return 2 * size**3 / _best_seconds(works, device)
-
-
-@functools.cache
-def bandwidth(device: torch.device) -> float:
-    """Bytes read and written a second in a copy too large for any cache."""
-    a, b = torch.ones(2, 2**26, device=device)
-    return 2 * a.nbytes / _best_seconds({"copy": lambda: b.copy_(a)}, device)
