@@ -54,13 +54,15 @@ PYBIND11_MODULE(_kernels, module) {
   module.attr("tape_width") = ash::kTapeWidth;
   module.attr("gradient_width") = ash::kGradientWidth;
 
-  module.def("prefer_huge_pages", []([[maybe_unused]] uintptr_t start, [[maybe_unused]] size_t size) {
+  module.def("prefer_huge_pages",
+             []([[maybe_unused]] uintptr_t start, [[maybe_unused]] size_t size) {
 #if defined(MADV_HUGEPAGE)
-    constexpr uintptr_t kPage = 2 << 20;
-    const uintptr_t first = (start + kPage - 1) / kPage * kPage, end = (start + size) / kPage * kPage;
-    if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
+               constexpr uintptr_t kPage = 2 << 20;
+               const uintptr_t first = (start + kPage - 1) / kPage * kPage,
+                               end = (start + size) / kPage * kPage;
+               if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
 #endif
-  });
+             });
   module.def("borrow_threads", [](uintptr_t parallel_for, uintptr_t get_num_threads) {
     ash::torch_parallel_for = reinterpret_cast<decltype(ash::torch_parallel_for)>(parallel_for);
     ash::torch_get_num_threads =

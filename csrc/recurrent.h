@@ -59,7 +59,8 @@ struct RecurrentForward : RecurrentScan {
   void* tape;
   void* output;  // T[last_only ? batch : batch * time, D, H]; only real tokens are written
   ASH_FIELDS(dtype, cell, directions, batch, hidden, steps, step, last_only, order, lengths,
-             offsets, tokens, weight0, weight1, keep, scratch, save, bias0, bias1, projected, sources, tape, output)
+             offsets, tokens, weight0, weight1, keep, scratch, save, bias0, bias1, projected,
+             sources, tape, output)
 };
 
 struct RecurrentBackward : RecurrentScan {

@@ -7,6 +7,9 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from adversharing.errors import InputError, require
+from adversharing.ops.checks import autocast_dtype
+from adversharing.ops.matmul import matmul
+from adversharing.ops.registry import is_plain
 
 _MOST_PADDING = 128  # tokens in one call; another call costs about as much
 
@@ -41,6 +44,16 @@ def download(name: str) -> Download:
     return Download(model, table, backend, min(tokenizer.model_max_length, positions))
 
 
+class _Linear(nn.Linear):
+    """Predicts by way of our own product, which on some processors is twice as fast."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if torch.is_grad_enabled() or not is_plain(input) or autocast_dtype(input):
+            return super().forward(input)
+        rows = matmul(input.flatten(0, -2), self.weight.T, self.bias)
+        return rows.unflatten(0, input.shape[:-1])
+
+
 class PretrainedEncoder(nn.Module):
     """Maps embedded tokens, padded on the right, to the encoder's last layer."""
 
@@ -53,6 +66,9 @@ class PretrainedEncoder(nn.Module):
         body.set_input_embeddings(nn.Embedding(1, self.input_size).requires_grad_(False))
         if getattr(body, "pooler", None) is not None:
             body.pooler = None
+        for module in body.modules():
+            if type(module) is nn.Linear:
+                module.__class__ = _Linear
         self.body = body.eval()
 
     def train(self, mode: bool = True) -> Self:

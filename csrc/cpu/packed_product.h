@@ -138,13 +138,15 @@ class PackedMatrix {
   // Packs 2 * depth rows of bf16, in pairs.
   void pack_pairs(Strided<const BFloat16> b, int64_t depth) {
     if (b.col != 1) {
-      return pack(Strided<const float>{reinterpret_cast<const float*>(b.data), 1, b.col / 2}, depth);
+      return pack(Strided<const float>{reinterpret_cast<const float*>(b.data), 1, b.col / 2},
+                  depth);
     }
     depth_ = depth;
     for (int64_t k = 0; k < depth; ++k) {
       for_vectors<A>(columns_, [&](int64_t j, auto lanes) {
         const BFloat16* first = b.data + 2 * k * b.row + j;
-        kWhole.store(at(k, j), (V)((Words)lanes.load(first) >> 16 | (Words)lanes.load(first + b.row)));
+        kWhole.store(at(k, j),
+                     (V)((Words)lanes.load(first) >> 16 | (Words)lanes.load(first + b.row)));
       });
     }
   }

@@ -10,16 +10,7 @@ namespace {
 constexpr int kTile = kAttentionTile;
 static_assert(kTile == kWarp, "one warp takes a tile's softmax");
 
-template <class T>
-ASH_INLINE const T* key_of(const AttentionSumInputs& p, int64_t token) {
-  if (!p.keys) return static_cast<const T*>(p.x) + token * p.dim;
-  return static_cast<const T*>(p.keys) + (p.slots ? p.slots[token] : token) * p.key_dim;
-}
-
-template <class A>
-ASH_INLINE A factor_of(const void* reverse) {
-  return reverse ? -*static_cast<const A*>(reverse) : A(1);
-}
+#include "attention_sum_inputs.h"
 
 // The forward scratch: for each tile its unnormalised sum, its top score and its total weight.
 template <class A>
