@@ -17,7 +17,7 @@ OLDEST_TORCH, TESTED_TORCH = "torch==2.11.*", "torch==2.13.0"
 def python(session: nox.Session, *arguments: str | Path, **environment: str) -> None:
     """Runs a module with the environment's own programs, such as ninja, on the path."""
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    session.run(sys.executable, "-m", *arguments, env={"PATH": path} | environment)
+    session.run(sys.executable, "-m", *arguments, env={"PATH": path} | environment, external=True)
 
 
 @nox.session
@@ -122,11 +122,10 @@ def packaging(session: nox.Session, source: str) -> None:
             python(session, "build", "--outdir", folder, *["--sdist"] * (source == "sdist"))
             url = next(Path(folder).glob("*.whl" if source == "wheel" else "*.tar.gz")).as_uri()
         with session.chdir(folder):
-            switch = {"ADVERSHARING_CUDA": str(int(cuda))}
-            session.install(TESTED_TORCH, f"adversharing @ {url}", env=switch)
+            session.install(TESTED_TORCH, url, env={"ADVERSHARING_CUDA": str(int(cuda))})
             check = f"import adversharing; assert adversharing.build_info()['cuda'] is {cuda}"
             session.run("python", "-c", check)
             advice = session.run("adversharing", "demo", success_codes=[1], silent=True)
             assert "'train' extra" in str(advice)
-            session.install(TESTED_TORCH, f"adversharing[train] @ {url}", env=switch)
+            session.install("adversharing[train]")  # the installed copy's extra
             session.run("adversharing", "demo")
