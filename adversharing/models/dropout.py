@@ -13,6 +13,6 @@ class Dropout(nn.Dropout):
         if not input.is_cpu:
             return super().forward(input)
         dropped = min(round(self.p * 2**16), 2**16 - 1)
-        bits = torch.empty(-(-input.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
+        bits = input.new_empty(-(-input.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
         kept = bits.view(torch.int16)[: input.numel()].view(input.shape) >= dropped - 2**15
         return input * kept.to(input.dtype).mul_(2**16 / (2**16 - dropped))

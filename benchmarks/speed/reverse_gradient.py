@@ -39,7 +39,8 @@ def cases(setup: Setup) -> Iterator[Case]:
             traffic=2 * x.nbytes,
         )
 
-        pool, upstream = ash.AttentionSum(shape.width, project=False).to(x.device), upstream[:, 0]
+        pool = ash.AttentionSum(shape.width, project=False).to(x.device)
+        upstream = torch.randn_like(x[:, 0]).contiguous()
         fused = gradients(partial(pool, x, reverse=1.0), [x], upstream)
         unreversed = gradients(partial(pool, x), [x], -upstream)
         yield Case("fused reversal", str(shape), {OURS: fused, "no reversal": unreversed})

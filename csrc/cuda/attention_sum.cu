@@ -113,8 +113,9 @@ __global__ void __launch_bounds__(kThreads) merge_tiles(const AttentionSumForwar
   }
 }
 
+// Without the second bound, ptxas spills to stay within 40 registers.
 template <class T, int N>
-__global__ void __launch_bounds__(kThreads) backward_tiles(const AttentionSumBackward p) {
+__global__ void __launch_bounds__(kThreads, 4) backward_tiles(const AttentionSumBackward p) {
   using A = Accumulator<T>;
   __shared__ A grad_scores[kTile], weights[kTile];
   __shared__ int64_t row_starts[kTile];  // into pooled and its gradient; -1 under the mask

@@ -15,7 +15,7 @@
 #include "contract.h"
 
 #define __global__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define __shared__ static
 #define ASH_INLINE inline
 #define ASH_UNROLL
