@@ -58,7 +58,7 @@ def write_build_file(writer: ninja.Writer, library: Path) -> None:
     host = ["-fPIC", "-fvisibility=hidden"]
     cxx = [*compiler, *common, *host, "-ffp-contract=fast", "-Wall", "-Wno-psabi"]
     cxx += shlex.split(os.environ.get("CXXFLAGS", ""))
-    bind = [*cxx, "-O1", f"-I{pybind11.get_include()}", f"-I{sysconfig.get_path('include')}"]
+    bind = [*cxx, "-O2", f"-I{pybind11.get_include()}", f"-I{sysconfig.get_path('include')}"]
     link = [*compiler, "-shared"]
     if sys.platform == "darwin":
         link += ["-undefined", "dynamic_lookup"]

@@ -1,14 +1,18 @@
 from collections.abc import Callable
+from typing import Any
 
-cpu: dict[str, Callable[[dict[str, int], int], None]]
-cuda: dict[str, Callable[[dict[str, int], int, int], None]]
+from torch import Tensor
+
+cpu: dict[str, Callable[[Tensor, dict[str, object], int], Any]]
+cuda: dict[str, Callable[[Tensor, dict[str, object], int], None]]
 cuda_architectures: str
 compiler: str
 isas: list[str]
 outruns_blas: bool
 attention_tile: int
-tape_width: int
-gradient_width: int
+saved_per_unit: int
+gradients_per_unit: int
 
 def prefer_huge_pages(start: int, size: int, /) -> None: ...
+def learn_tensors(tensor: type[Tensor], /) -> None: ...
 def borrow_threads(parallel_for: int, get_num_threads: int, /) -> None: ...

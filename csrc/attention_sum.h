@@ -18,50 +18,63 @@ namespace ash {
 // Tokens per CUDA block. Rows are cut into tiles so that a few long ones still fill the chip.
 constexpr int64_t kAttentionTile = 32;
 
-struct AttentionSumInputs {
-  int64_t dtype, batch, time, dim, key_dim;
-  const void* x;         // T[batch * time, dim]
-  const bool* mask;      // [batch * time], or null if every token is real
-  const void* keys;      // T[*, key_dim], or null if the keys are x
-  const int64_t* slots;  // [batch * time]: each real token's row in keys, or null for its own index
-  const void* query;     // A[key_dim]
+// Numbers the real tokens, on the CPU, and returns how many there are.
+struct RealTokens : Kernel {
+  using Kernel::Kernel;
+  using Result = int64_t;
+  int64_t size = given("mask").size;
+  const bool* mask = static_cast<const bool*>(given("mask").buffer(kBool, size));
+  int64_t* real = static_cast<int64_t*>(given("real").buffer(kInt64, size));    // their places
+  int64_t* slots = static_cast<int64_t*>(given("slots").buffer(kInt64, size));  // the inverse
+};
+
+struct AttentionSumTokens : Kernel {
+  using Kernel::Kernel;
+  int64_t batch = given("batch").count(), time = given("time").count(), dim = given("dim").count();
+  const bool* mask = given_mask(batch * time);  // null if every token is real
+  // Each real token's row among the `count` keys, or null for its own place.
+  const int64_t* slots = static_cast<int64_t*>(given("slots").optional(kInt64, batch * time));
+  int64_t count = slots ? given("count").count() : batch * time;
+};
+
+struct AttentionSumInputs : AttentionSumTokens {
+  using AttentionSumTokens::AttentionSumTokens;
+  const void* x = given("x").buffer(dtype, batch * time * dim);
+  int64_t key_dim = given("keys").kind ? given("keys").shape[1] : dim;
+  const void* keys = given("keys").optional(dtype, count * key_dim, true);  // null if they are x
+  const void* query = given("query").buffer(wide, key_dim);
+  void* pooled = given("pooled").buffer(wide, batch * dim);     // zero for a row without tokens
+  void* weights = given("weights").buffer(wide, batch * time);  // zero under the mask
 };
 
 struct AttentionSumForward : AttentionSumInputs {
-  void* pooled;   // A[batch, dim]; zero for a row without real tokens
-  void* weights;  // A[batch * time]; zero under the mask
-  void* scratch;  // CUDA only: A[batch * ceil(time / kAttentionTile) * (dim + 2)]
-  ASH_FIELDS(dtype, batch, time, dim, key_dim, x, mask, keys, slots, query, pooled, weights,
-             scratch)
+  using AttentionSumInputs::AttentionSumInputs;
+  void* scratch =  // CUDA only
+      given("scratch").optional(wide, batch * ceil_div(time, kAttentionTile) * (dim + 2));
 };
 
 struct AttentionSumBackward : AttentionSumInputs {
-  int64_t span;              // tokens per row of grad_query; at most kAttentionTile on CUDA
-  const void* pooled;        // A[batch, dim]
-  const void* weights;       // A[batch * time]
-  const void* grad_pooled;   // A[batch, dim]
-  const void* grad_weights;  // A[batch * time], less each row's weighted mean; or null
-  const void* reverse;       // A[1], or null
-  // Shaped like keys: d/d key. If the keys are x: all of d/d x, or null if it is not wanted.
-  void* grad_keys;
-  // A[ceil(batch * time / span), key_dim]: partial sums, so that no order of threads shows.
-  void* grad_query;
-  ASH_FIELDS(dtype, batch, time, dim, key_dim, x, mask, keys, slots, query, span, pooled, weights,
-             grad_pooled, grad_weights, reverse, grad_keys, grad_query)
+  using AttentionSumInputs::AttentionSumInputs;
+  int64_t span = given("span").count();  // tokens per row of grad_query; on CUDA, a tile
+  const void* grad_pooled = given("grad_pooled").buffer(wide, batch * dim);
+  // Less each row's weighted mean.
+  const void* grad_weights = given("grad_weights").optional(wide, batch * time);
+  const void* reverse = given("reverse").optional(wide, 1);
+  // d/d key, which may overwrite the keys. If the keys are x, it is all of d/d x.
+  void* grad_keys = given("grad_keys").optional(dtype, count * key_dim);
+  // Partial sums, so that no order of threads shows.
+  void* grad_query = given("grad_query").buffer(wide, ceil_div(batch * time, span) * key_dim);
 };
 
 // Completes d/d x for projected keys.
-struct AttentionSumSpread {
-  int64_t dtype, batch, time, dim;
-  const bool* mask;
-  const int64_t* slots;
-  const void* weights;
-  const void* grad_pooled;
-  const void* reverse;
-  const void* through_keys;  // T[*, dim]: d/d key times the projection, in the keys' order
-  void* grad_x;              // T[batch * time, dim]; zero under the mask
-  ASH_FIELDS(dtype, batch, time, dim, mask, slots, weights, grad_pooled, reverse, through_keys,
-             grad_x)
+struct AttentionSumSpread : AttentionSumTokens {
+  using AttentionSumTokens::AttentionSumTokens;
+  const void* weights = given("weights").buffer(wide, batch * time);
+  const void* grad_pooled = given("grad_pooled").buffer(wide, batch * dim);
+  const void* reverse = given("reverse").optional(wide, 1);
+  // d/d key times the projection. Without slots, it may be where grad_x goes.
+  const void* through_keys = given("through_keys").buffer(dtype, count * dim);
+  void* grad_x = given("grad_x").buffer(dtype, batch * time * dim);  // zero under the mask
 };
 
 }  // namespace ash

@@ -1,4 +1,4 @@
-// The Python module. Each kernel is a function of a dict that holds its fields as integers.
+// The Python module. Each kernel takes a tensor that gives its dtype and device, and its arguments.
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
@@ -6,30 +6,27 @@
 
 #include "cpu/dispatch.h"
 #include "cpu/threads.h"
+#include "tensors.h"
 
 namespace py = pybind11;
 
 namespace {
 
 template <class Kernel>
-Kernel from_dict(const py::dict& fields) {
-  return ash::fill<Kernel>([&](std::string_view name) {
-    return fields[py::str(name.data(), name.size())].cast<int64_t>();
-  });
+typename Kernel::Result run_on_cpu(py::handle like, const py::dict& values, int isa) {
+  const ash::Tensors tensors(like, ash::Described::kCpu);
+  const auto arguments = tensors.read(values);
+  py::gil_scoped_release unlocked;
+  return ash::cpu::run(Kernel(arguments, tensors.dtype()), isa);
 }
 
 template <class Kernel>
-void run_on_cpu(const py::dict& fields, int isa) {
-  const auto kernel = from_dict<Kernel>(fields);
+void run_on_cuda(py::handle like, const py::dict& values, uintptr_t stream) {
+  const ash::Tensors tensors(like, ash::Described::kCuda);
+  const auto arguments = tensors.read(values);
   py::gil_scoped_release unlocked;
-  ash::cpu::run(kernel, isa);
-}
-
-template <class Kernel>
-void run_on_cuda(const py::dict& fields, int device, uintptr_t stream) {
-  const auto kernel = from_dict<Kernel>(fields);
-  py::gil_scoped_release unlocked;
-  ash::cuda::run(kernel, {device, reinterpret_cast<void*>(stream)});
+  ash::cuda::run(Kernel(arguments, tensors.dtype()),
+                 {tensors.device(), reinterpret_cast<void*>(stream)});
 }
 
 }  // namespace
@@ -51,8 +48,8 @@ PYBIND11_MODULE(_kernels, module) {
   module.attr("isas") = ash::cpu::supported_isas();
   module.attr("outruns_blas") = ash::cpu::outruns_blas();
   module.attr("attention_tile") = ash::kAttentionTile;
-  module.attr("tape_width") = ash::kTapeWidth;
-  module.attr("gradient_width") = ash::kGradientWidth;
+  module.attr("saved_per_unit") = ash::kSaved;
+  module.attr("gradients_per_unit") = ash::kGradients;
 
   module.def("prefer_huge_pages",
              []([[maybe_unused]] uintptr_t start, [[maybe_unused]] size_t size) {
@@ -63,6 +60,7 @@ PYBIND11_MODULE(_kernels, module) {
                if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
 #endif
              });
+  module.def("learn_tensors", &ash::Tensors::learn);
   module.def("borrow_threads", [](uintptr_t parallel_for, uintptr_t get_num_threads) {
     ash::torch_parallel_for = reinterpret_cast<decltype(ash::torch_parallel_for)>(parallel_for);
     ash::torch_get_num_threads =

@@ -1,28 +1,23 @@
 // What every kernel's contract has in common.
 //
-// A kernel is one struct of addresses and sizes, and one `run` overload per back end. Kernels own
-// no result and check nothing: `adversharing/ops/native.py` vouches for every address. Buffers are
-// row-major and dense unless a stride is given, need only their element's alignment, and never
-// overlap. In the shapes, T is the type named by `dtype` and A is `Accumulator<T>`.
+// A kernel is one struct, and one `run` overload per back end. Each field says how it is read from
+// the caller's arguments, so a kernel whose struct could be built has the memory that it assumes.
+// Buffers are row-major, need only their element's alignment, and overlap only where that is said.
+// T is the type named by `dtype`, and A is `Accumulator<T>`, named by `wide`.
 #pragma once
 
-#include <cstdint>
-#include <stdexcept>
-#include <tuple>
 #include <type_traits>
 
+#include "arguments.h"
+
 namespace ash {
-
-using std::int64_t;
-
-enum DType : int64_t { kFloat32, kFloat64, kBFloat16, kFloat16 };
 
 template <class T>
 using Accumulator = std::conditional_t<std::is_same_v<T, double>, double, float>;
 
 // Calls `body` with a value of the element type. Each back end brings its own 16-bit types.
 template <class BFloat16, class Float16, class Body>
-void dispatch_dtype(int64_t dtype, Body body) {
+void dispatch_dtype(DType dtype, Body body) {
   switch (dtype) {
     case kFloat32:
       return body(float{});
@@ -32,8 +27,9 @@ void dispatch_dtype(int64_t dtype, Body body) {
       return body(BFloat16{});
     case kFloat16:
       return body(Float16{});
+    default:
+      throw std::invalid_argument("expected a floating-point dtype");
   }
-  throw std::invalid_argument("unknown dtype");
 }
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
@@ -44,9 +40,25 @@ struct Stream {
   void* handle;
 };
 
-// Lists a struct's fields, so that callers fill them by name and never by position.
-#define ASH_FIELDS(...)                               \
-  static constexpr const char* kNames = #__VA_ARGS__; \
-  auto fields() { return std::tie(__VA_ARGS__); }
+struct Kernel {
+  using Result = void;
+
+  Kernel(const std::vector<Argument>& arguments, DType dtype)
+      : arguments_(&arguments), dtype(dtype), wide(dtype == kFloat64 ? kFloat64 : kFloat32) {}
+
+  const Argument& given(std::string_view name) const {
+    for (const Argument& argument : *arguments_) {
+      if (argument.name == name) return argument;
+    }
+    throw std::invalid_argument("the argument " + std::string(name) + " is missing");
+  }
+
+  const bool* given_mask(int64_t size) const {
+    return static_cast<const bool*>(given("mask").optional(kBool, size));
+  }
+
+  const std::vector<Argument>* arguments_;
+  DType dtype, wide;
+};
 
 }  // namespace ash

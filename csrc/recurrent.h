@@ -12,65 +12,79 @@
 
 namespace ash {
 
-enum CellKind : int64_t { kLstm, kGru };
+// A cell's value is its number of gates, G. H is `hidden`, and D is `directions`.
+enum CellKind { kGru = 3, kLstm = 4 };
 
-// Per unit, a cell saves five values for the backward pass. The sixth on the tape is the hidden
-// state that entered the recurrent product.
-constexpr int kSaved = 5;
-constexpr int kTapeWidth = kSaved + 1;
-constexpr int kGradientWidth = 4;
+// Per unit, a cell saves five values on the tape, and later gets four gradients. The tape's last
+// value is the state that entered the recurrent product: a sixth, unless it equals the fifth.
+constexpr int kSaved = 5, kGradients = 4;
 
-// Works out the packing, on the CPU. N = offsets[time] is the number of real tokens.
-struct RecurrentPlan {
-  int64_t batch, time;
-  const bool* mask;  // [batch * time], or null if every token is real
-  int64_t* order;    // [batch]: the row at each rank
-  int64_t* lengths;  // [batch], by rank
-  int64_t* offsets;  // [time + 1]
-  int64_t* tokens;   // [batch * time]: where each of the N packed tokens came from
-  int64_t* slots;    // [batch * time]: the inverse of tokens; N under the mask
-  ASH_FIELDS(batch, time, mask, order, lengths, offsets, tokens, slots)
+// The packing, as four arrays end to end.
+struct RecurrentLayout : Kernel {
+  using Kernel::Kernel;
+  int64_t batch = given("batch").count(), time = given("time").count();
+  // [batch * time]: where each packed token came from.
+  int64_t* tokens = static_cast<int64_t*>(given("plan").buffer(kInt64, (batch + 1) * (time + 2) - 1));
+  int64_t* order = tokens + batch * time;  // [batch]: the row at each rank
+  int64_t* lengths = order + batch;        // [batch], by rank
+  int64_t* offsets = lengths + batch;      // [time + 1]
 };
 
-// G is the cell's number of gates, H is `hidden` and D is `directions`.
-//
+// Works out the packing, on the CPU, and returns the number of real tokens.
+struct RecurrentPlan : RecurrentLayout {
+  using RecurrentLayout::RecurrentLayout;
+  using Result = int64_t;
+  const bool* mask = given_mask(batch * time);  // null if every token is real
+};
+
 // On the CPU one call runs every step. On CUDA one call runs the cells of `step`, and between two
 // calls the caller multiplies within `scratch`: gates = hidden weight^T going forward, and
 // hidden = gates weight going back.
-struct RecurrentScan {
-  int64_t dtype, cell, directions, batch, hidden;
-  int64_t steps;      // the longest row's length
-  int64_t step;       // CUDA only
-  int64_t last_only;  // whether the output holds only each row's final state
-  const int64_t *order, *lengths, *offsets, *tokens;
-  const void *weight0, *weight1;  // CPU only: T[G * H, H] for each direction
-  const void* keep;               // A[D, batch, H]: recurrent dropout's factors by row, or null
-  void* scratch;                  // A[D, batch, (2 + G) * H], zeroed: carried | hidden | gates
+struct RecurrentScan : RecurrentLayout {
+  using RecurrentLayout::RecurrentLayout;
+  int64_t count = given("count").count();  // of real tokens
+  int64_t cell = given("cell").count(), hidden = given("hidden").count();
+  int64_t directions = given("weights").list().size(), sites = count * directions;
+  int64_t step = given("step").count();
+  bool last_only = given("last_only").count();  // whether to output only each row's final state
+  int64_t outputs = batch * (last_only ? 1 : time) * directions * hidden;
+  Matrix weights[2] = {weight(0), weight(directions - 1)};  // of the recurrent product
+  // Recurrent dropout's factors, [D, batch, H].
+  const void* keep = given("keep").optional(wide, directions * batch * hidden);
+  int64_t tape_width = given("tape_width").count();
+  void* tape = given("tape").buffer(dtype, sites * tape_width, true);  // [count, D, tape_width]
+  // CUDA only. [D, batch, carried | hidden | gates], zeroed.
+  void* scratch = given("scratch").optional(wide, directions * batch * (2 + cell) * hidden);
+
+ private:
+  Matrix weight(int64_t direction) const {
+    const Argument& argument = given("weights").items.at(direction);
+    if ((argument.dtype == kFloat64) != (dtype == kFloat64)) argument.refuse(name_of(dtype));
+    return argument.matrix(cell * hidden, hidden);
+  }
 };
 
+// Without `projected`, the tape's first G * H columns arrive holding the projection. Unless it is
+// wide enough to save in, that is all the use made of it.
 struct RecurrentForward : RecurrentScan {
-  int64_t save;               // whether a backward pass may follow
-  const void *bias0, *bias1;  // T[G * H]: the recurrent product's bias
-  // Where tokens repeat, the projections of the distinct ones, and each token's row among them.
-  const void* projected;   // T[*, D, G * H], or null
-  const int64_t* sources;  // [N], or null
-  // T[N, D, (save ? kTapeWidth : G) * H]. Without `projected`, its first G * H columns arrive
-  // holding the projection. With it, and without `save`, it is not used.
-  void* tape;
-  void* output;  // T[last_only ? batch : batch * time, D, H]; only real tokens are written
-  ASH_FIELDS(dtype, cell, directions, batch, hidden, steps, step, last_only, order, lengths,
-             offsets, tokens, weight0, weight1, keep, scratch, save, bias0, bias1, projected,
-             sources, tape, output)
+  using RecurrentScan::RecurrentScan;
+  bool save = tape_width >= kSaved * hidden;
+  const void* bias0 = given("biases").list(directions).front().buffer(wide, cell * hidden);
+  const void* bias1 = given("biases").items.back().buffer(wide, cell * hidden);
+  // Where tokens repeat: the projections of the distinct ones, and each token's row among them.
+  int64_t distinct = given("distinct").count();
+  const void* projected = given("projected").optional(dtype, distinct * directions * cell * hidden);
+  const int64_t* sources = static_cast<int64_t*>(given("sources").optional(kInt64, count));
+  void* output = given("output").buffer(dtype, outputs);  // only real tokens are written
 };
 
 struct RecurrentBackward : RecurrentScan {
-  const void* tape;         // T[N, D, kTapeWidth * H]
-  const void* grad_output;  // shaped like output
-  // T[N, D, kGradientWidth * H]. It starts with the projection's gradient. The recurrent product's
-  // is the same but for the last gate, which is in the last H columns.
-  void* grad_gates;
-  ASH_FIELDS(dtype, cell, directions, batch, hidden, steps, step, last_only, order, lengths,
-             offsets, tokens, weight0, weight1, keep, scratch, tape, grad_output, grad_gates)
+  using RecurrentScan::RecurrentScan;
+  const void* grad_output = given("grad_output").buffer(dtype, outputs);
+  // [count, D, grad_width], which may be the tape. It starts with the projection's gradient. The
+  // recurrent product's is the same but for the last gate, which is the last of the kGradients.
+  int64_t grad_width = given("grad_gates").shape[1];
+  void* grad_gates = given("grad_gates").buffer(dtype, sites * grad_width);
 };
 
 }  // namespace ash

@@ -5,7 +5,7 @@
 #pragma once
 
 struct Lstm {
-  static constexpr int kGates = 4;
+  static constexpr int kGates = kLstm;
 
   // `carried` is the cell state. Returns the hidden state.
   template <class V>
@@ -32,7 +32,7 @@ struct Lstm {
 };
 
 struct Gru {
-  static constexpr int kGates = 3;
+  static constexpr int kGates = kGru;
 
   // `carried` is the hidden state, untouched by dropout.
   template <class V>
@@ -62,7 +62,7 @@ void dispatch_cell(int64_t cell, Body body) {
 }
 
 // Where one row's data lies at one step in one direction.
-template <class Cell, class T>
+template <class T>
 struct Site {
   using A = Accumulator<T>;
   int64_t width;   // H
@@ -72,34 +72,33 @@ struct Site {
   A *carried, *hidden, *gates;
   const A* keep;
 
-  ASH_INLINE Site(const RecurrentScan& p, int64_t direction, int64_t step, int64_t rank) {
+  // `state` holds the row's carried values and then its hidden ones.
+  ASH_INLINE Site(const RecurrentScan& p, int64_t direction, int64_t step, int64_t rank, A* state,
+                  A* product)
+      : carried(state), hidden(state + p.hidden), gates(product) {
     const int64_t last = p.lengths[rank] - 1, row = p.order[rank];
     token = p.offsets[direction ? last - step : step] + rank;
     width = p.hidden;
     packed = token * p.directions + direction;
     output = ((p.last_only ? row : p.tokens[token]) * p.directions + direction) * width;
     if (p.last_only && step != last) output = -1;
-    carried =
-        static_cast<A*>(p.scratch) + (direction * p.batch + rank) * (2 + Cell::kGates) * width;
-    hidden = carried + width;
-    gates = hidden + width;
     keep = p.keep ? static_cast<const A*>(p.keep) + (direction * p.batch + row) * width : nullptr;
   }
 };
 
 // Advances the units from `unit` on that `io` spans: a vector's worth, or one.
 template <class Cell, class T, class IO>
-ASH_INLINE void advance(const RecurrentForward& p, const Site<Cell, T>& at, int64_t direction,
+ASH_INLINE void advance(const RecurrentForward& p, const Site<T>& at, int64_t direction,
                         int64_t unit, IO io) {
   constexpr int G = Cell::kGates;
   const int64_t H = at.width;
-  T* tape = static_cast<T*>(p.tape) + at.packed * (p.save ? kTapeWidth : G) * H + unit;
+  T* tape = static_cast<T*>(p.tape) + at.packed * p.tape_width + unit;
   const T* projection = tape;
   if (p.projected) {
     const int64_t row = p.sources[at.token] * p.directions + direction;
     projection = static_cast<const T*>(p.projected) + row * G * H + unit;
   }
-  const T* bias = static_cast<const T*>(direction ? p.bias1 : p.bias0) + unit;
+  const auto* bias = static_cast<const Accumulator<T>*>(direction ? p.bias1 : p.bias0) + unit;
 
   auto carried = io.load(at.carried + unit);
   decltype(carried) input[G], recurrent[G], saved[kSaved];
@@ -112,7 +111,7 @@ ASH_INLINE void advance(const RecurrentForward& p, const Site<Cell, T>& at, int6
   if (p.save) {
     ASH_UNROLL
     for (int s = 0; s < kSaved; ++s) io.store(tape + s * H, saved[s]);
-    io.store(tape + kSaved * H, io.load(at.hidden + unit));
+    io.store(tape + p.tape_width - H, io.load(at.hidden + unit));
   }
   io.store(at.carried + unit, carried);
   io.store(at.hidden + unit, at.keep ? hidden * io.load(at.keep + unit) : hidden);
@@ -121,12 +120,12 @@ ASH_INLINE void advance(const RecurrentForward& p, const Site<Cell, T>& at, int6
 
 // Takes the same units one step back.
 template <class Cell, class T, class IO>
-ASH_INLINE void advance(const RecurrentBackward& p, const Site<Cell, T>& at, int64_t, int64_t unit,
+ASH_INLINE void advance(const RecurrentBackward& p, const Site<T>& at, int64_t, int64_t unit,
                         IO io) {
   constexpr int G = Cell::kGates;
   const int64_t H = at.width;
-  const T* tape = static_cast<const T*>(p.tape) + at.packed * kTapeWidth * H + unit;
-  T* grads = static_cast<T*>(p.grad_gates) + at.packed * kGradientWidth * H + unit;
+  const T* tape = static_cast<const T*>(p.tape) + at.packed * p.tape_width + unit;
+  T* grads = static_cast<T*>(p.grad_gates) + at.packed * p.grad_width + unit;
 
   auto carried = io.load(at.carried + unit), grad = io.load(at.hidden + unit);
   if (at.keep) grad *= io.load(at.keep + unit);
@@ -141,5 +140,5 @@ ASH_INLINE void advance(const RecurrentBackward& p, const Site<Cell, T>& at, int
     io.store(grads + g * H, input[g]);
     io.store(at.gates + g * H + unit, recurrent[g]);
   }
-  if (G < kGradientWidth) io.store(grads + G * H, recurrent[G - 1]);
+  if (G < kGradients) io.store(grads + G * H, recurrent[G - 1]);
 }

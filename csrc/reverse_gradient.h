@@ -5,12 +5,12 @@
 
 namespace ash {
 
-struct ReverseGradient {
-  int64_t dtype, size;
-  const void* grad;   // T[size]
-  const void* scale;  // A[1], read by the kernel so that the host never waits for it
-  void* grad_x;       // T[size]
-  ASH_FIELDS(dtype, size, grad, scale, grad_x)
+struct ReverseGradient : Kernel {
+  using Kernel::Kernel;
+  int64_t size = given("grad").size;
+  const void* grad = given("grad").buffer(dtype, size);
+  const void* scale = given("scale").buffer(wide, 1);  // on the device, so the host never waits
+  void* grad_x = given("grad_x").buffer(dtype, size);
 };
 
 }  // namespace ash

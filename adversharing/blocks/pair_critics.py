@@ -6,8 +6,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from adversharing.ops.matmul import batched_product
-
 
 class Layers(NamedTuple):
     """Critic p is `outer[p] · relu(inner[p] x + bias[p])`. A last bias would cancel out."""
@@ -48,7 +46,7 @@ def _excess(layers: Layers, outer: Tensor, active: Tensor, two_sided: bool) -> T
 
     A ReLU network's slope is `(active * outer) @ inner`, so no second backward pass is needed.
     """
-    excess = torch.linalg.vector_norm(batched_product(active * outer, layers.inner), dim=-1) - 1
+    excess = torch.linalg.vector_norm((active * outer) @ layers.inner, dim=-1) - 1
     return (excess if two_sided else excess.relu()).square()
 
 
@@ -60,7 +58,7 @@ def separate(
     present = (counts > 0).all(1, keepdim=True)
     slot = torch.arange(table.shape[2], device=x.device)
     inputs = x.index_select(0, table.flatten()).view(len(pairs), -1, x.shape[1])
-    before = batched_product(inputs, layers.inner.mT) + layers.bias[:, None]
+    before = inputs @ layers.inner.mT + layers.bias[:, None]
 
     share = ((slot < counts[..., None]) & present[..., None]).to(x.dtype) / counts.clamp(min=1)[
         ..., None
@@ -85,7 +83,7 @@ def shared(
     """The same with one trunk: each sample passes through it once, however many pairs there are."""
     (batch, domains), (first, second) = rows.member.shape, pairs.unbind(1)
     present = (rows.counts[pairs] > 0).all(1)
-    before = batched_product(x[None], layers.inner.mT)[0] + layers.bias
+    before = x @ layers.inner[0].T + layers.bias
     share = rows.member / rows.counts.clamp(min=1)
     means = share.T @ before.relu()
     gaps = means.index_select(0, first) - means.index_select(0, second)

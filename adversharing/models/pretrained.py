@@ -8,7 +8,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from adversharing.errors import InputError, require
 from adversharing.ops.checks import autocast_dtype
-from adversharing.ops.matmul import matmul
+from adversharing.ops.products import linear
 from adversharing.ops.registry import is_plain
 
 _MOST_PADDING = 128  # tokens in one call; another call costs about as much
@@ -50,7 +50,7 @@ class _Linear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         if torch.is_grad_enabled() or not is_plain(input) or autocast_dtype(input):
             return super().forward(input)
-        rows = matmul(input.flatten(0, -2), self.weight.T, self.bias)
+        rows = linear(input.flatten(0, -2), self.weight, self.bias)
         return rows.unflatten(0, input.shape[:-1])
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from adversharing.ops import native
-from adversharing.ops.registry import define, is_plain
+from adversharing.ops.registry import define
 
 
 def check_floating(x: Tensor, name: str = "x") -> None:
@@ -53,20 +53,22 @@ _snapshot = define("checked_scale(Tensor scale) -> Tensor", _checked_scale, torc
 
 
 @functools.lru_cache(maxsize=64)
-def constant_scale(scale: float, dtype: torch.dtype) -> Tensor:
-    """`as_scale` for a number, beside plain CPU tensors of this dtype."""
+def _constant_scale(scale: float, dtype: torch.dtype) -> Tensor:
     with torch.inference_mode(False):
         return torch.full(
             (), check_factor(scale, "scale"), dtype=native.accumulator(dtype), device=native.CPU
         )
 
 
-def as_scale(scale: float | Tensor, x: Tensor) -> Tensor:
-    """A gradient's scale as a 0-d tensor beside x, which later changes to `scale` do not reach."""
+def as_scale(scale: float | Tensor, x: Tensor, plain: bool) -> Tensor:
+    """A gradient's scale as a 0-d tensor beside x, which later changes to `scale` do not reach.
+
+    `plain` is `is_plain(x)`.
+    """
+    if plain and x.is_cpu and not isinstance(scale, Tensor):
+        return _constant_scale(scale, x.dtype)
     dtype = native.accumulator(x.dtype)
     if not isinstance(scale, Tensor):
-        if x.is_cpu and is_plain():
-            return constant_scale(scale, dtype)
         if not torch.compiler.is_compiling():
             return torch.full((), check_factor(scale, "scale"), dtype=dtype, device=x.device)
         # Arithmetic keeps a changing float symbolic, where torch.full would recompile for each.

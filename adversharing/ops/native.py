@@ -1,4 +1,4 @@
-"""The one place where tensors become addresses and compiled kernels are called."""
+"""The one place where compiled kernels are called."""
 
 import ctypes
 import functools
@@ -17,13 +17,11 @@ except ModuleNotFoundError as error:
         "or start Python in another folder to use the installed copy."
     ) from error
 
-Buffer = tuple[Tensor | None, torch.dtype, tuple[int, ...]]
-"""A tensor (or None for a null pointer), with the dtype and shape that the kernel will assume."""
-
-DTYPES = {torch.float32: 0, torch.float64: 1, torch.bfloat16: 2, torch.float16: 3}
+DTYPES = {torch.float32, torch.float64, torch.bfloat16, torch.float16}
 CPU = torch.device("cpu")
 _LARGE = 4 << 20  # bytes
 
+kernels.learn_tensors(Tensor)
 _libtorch = ctypes.CDLL(torch._C.__file__)
 kernels.borrow_threads(
     ctypes.cast(_libtorch.torch_parallel_for, ctypes.c_void_p).value or 0,
@@ -50,6 +48,11 @@ def build_info() -> dict[str, Any]:
 def accumulator(dtype: torch.dtype) -> torch.dtype:
     """The dtype in which values of `dtype` are summed."""
     return torch.float64 if dtype == torch.float64 else torch.float32
+
+
+def widened(x: Tensor) -> Tensor:
+    """x in its `accumulator`."""
+    return x if x.dtype.itemsize > 2 else x.float()
 
 
 def is_exporting_onnx() -> bool:
@@ -79,46 +82,20 @@ def on_gpu(x: Tensor) -> bool:
     return x.is_cuda
 
 
-def empty(like: Tensor, *shape: int) -> Tensor:
+def empty(like: Tensor, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
     """New memory. Faulting a large block in by small pages can cost more than filling it."""
-    tensor = like.new_empty(shape)
+    tensor = like.new_empty(shape) if dtype is None else like.new_empty(shape, dtype=dtype)
     if tensor.nbytes >= _LARGE and tensor.is_cpu:
         kernels.prefer_huge_pages(tensor.data_ptr(), tensor.nbytes)
     return tensor
 
 
-def select_rows(matrix: Tensor, rows: Tensor) -> Tensor:
-    """`index_select`, into memory from `empty`. Hidden from autograd."""
-    return torch.index_select(matrix, 0, rows, out=empty(matrix, rows.shape[0], matrix.shape[1]))
+def run(kernel: str, like: Tensor, /, **arguments: object) -> Any:
+    """Runs the kernel whose struct in `csrc/` has this name, in the dtype of `like`.
 
-
-def address(name: str, buffer: Buffer, device: torch.device, *, dense: bool = True) -> int:
-    """The tensor's address, once it is known to be what the kernel will take it for."""
-    tensor, dtype, shape = buffer
-    if tensor is None:
-        return 0
-    if tensor.dtype != dtype or tensor.shape != shape or tensor.device != device:
-        raise ValueError(
-            f"{name} is {tensor.dtype} {list(tensor.shape)} on {tensor.device}; "
-            f"expected {dtype} {list(shape)} on {device}"
-        )
-    if dense and not tensor.is_contiguous():
-        raise ValueError(f"{name} has strides {tensor.stride()}; expected a contiguous tensor")
-    return tensor.data_ptr()
-
-
-def describe(device: torch.device, **fields: int | Buffer) -> dict[str, int]:
-    """A kernel's fields as integers. The caller keeps the tensors alive until it has run."""
-    for name, value in fields.items():
-        if isinstance(value, tuple):
-            fields[name] = address(name, value, device)
-    return fields  # type: ignore[return-value]
-
-
-def run(kernel: str, device: torch.device, fields: dict[str, int]) -> None:
-    """Runs the kernel whose struct in `csrc/` has this name; on CUDA, in the current stream."""
-    if device == CPU:
-        kernels.cpu[kernel](fields, isa)
-    else:
-        with torch.cuda.device(device):
-            kernels.cuda[kernel](fields, device.index, torch.cuda.current_stream().cuda_stream)
+    The struct checks the arguments. On CUDA the kernel is queued in the current stream.
+    """
+    if like.is_cpu:
+        return kernels.cpu[kernel](like, arguments, isa)
+    with torch.cuda.device(like.device):
+        return kernels.cuda[kernel](like, arguments, torch.cuda.current_stream().cuda_stream)

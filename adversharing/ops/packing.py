@@ -1,5 +1,7 @@
 """The order in which recurrent layers visit real tokens. `csrc/recurrent.h` describes it."""
 
+import itertools
+
 import torch
 from torch import Tensor
 
@@ -9,41 +11,22 @@ from adversharing.ops import native
 class Packing:
     """Where each real token of a `[batch, time]` layout goes. On a GPU, making one syncs."""
 
-    def __init__(self, batch: int, time: int, mask: Tensor | None, device: torch.device) -> None:
+    def __init__(self, batch: int, time: int, mask: Tensor | None, like: Tensor) -> None:
         self.batch, self.time = batch, time
-        size, self._starts = batch * time, {"offsets": 0, "order": time + 1}
-        self._starts["lengths"] = time + 1 + batch
-        self._starts["tokens"] = time + 1 + 2 * batch
-        self._starts["slots"] = time + 1 + 2 * batch + size
-        self._plan = torch.empty(self._starts["slots"] + size, dtype=torch.int64, device=native.CPU)
-        self._locate()
+        plan = torch.empty((batch + 1) * (time + 2) - 1, dtype=torch.int64, device=native.CPU)
         mask = None if mask is None else mask.cpu().contiguous()
-        self.fields["mask"] = native.address("mask", (mask, torch.bool, (batch, time)), native.CPU)
-        native.run("RecurrentPlan", native.CPU, self.fields)
-        self.offsets: list[int] = self._plan[: time + 1].tolist()
-        self.count = self.offsets[-1]
-        self.steps = self.offsets.index(self.count)
-        if device.type != "cpu":
-            self._plan = self._plan.to(device)
-            self._locate()
-
-    def _locate(self) -> None:
-        first = self._plan.data_ptr()
-        self.fields = {name: first + 8 * start for name, start in self._starts.items()}
-        self.fields["batch"], self.fields["time"] = self.batch, self.time
-
-    def part(self, name: str, size: int) -> Tensor:
-        """The beginning of one of the plan's arrays."""
-        return self._plan[self._starts[name] : self._starts[name] + size]
-
-    def alive(self, step: int) -> int:
-        """How many rows have a token at this step."""
-        return self.offsets[step + 1] - self.offsets[step]
+        self.count = native.run("RecurrentPlan", plan, batch=batch, time=time, mask=mask, plan=plan)
+        self._on_host, self.plan = plan, plan if like.is_cpu else plan.to(like.device)
 
     def tokens(self) -> Tensor:
         """Each packed token's place in the flattened layout."""
-        return self.part("tokens", self.count)
+        return self.plan[: self.count]
 
-    def slots(self) -> Tensor:
-        """The inverse, which sends padding to one past the last real token."""
-        return self.part("slots", self.batch * self.time)
+    def order(self) -> Tensor:
+        """The row at each rank."""
+        return self.plan[self.batch * self.time :][: self.batch]
+
+    def alive(self) -> list[int]:
+        """How many rows have a token at each step, up to the last that has any."""
+        offsets = self._on_host[-1 - self.time :].tolist()
+        return [end - start for start, end in itertools.pairwise(offsets) if end > start]

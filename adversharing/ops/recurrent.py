@@ -11,7 +11,7 @@ from adversharing.ops.checks import autocast_dtype, check_sequence
 from adversharing.ops.recurrent_cudnn import cudnn_recurrent, suits_cudnn
 from adversharing.ops.recurrent_onnx import onnx_recurrent
 from adversharing.ops.recurrent_scan import scan_backward, scan_forward, tape_width
-from adversharing.ops.registry import define, fake_rows, is_traced
+from adversharing.ops.registry import define, fake_rows, is_traced, take_over
 
 
 def recurrent(
@@ -47,22 +47,22 @@ def recurrent(
         )
     else:
         mask = check_sequence(x.new_empty(()).expand(*index.shape, x.shape[1]), mask)
-    if dtype := autocast_dtype(x):
-        x, parameters = x.to(dtype), [parameter.to(dtype) for parameter in parameters]
-    if x.shape[-1] != parameters[0].shape[1]:
-        raise ValueError(
-            f"x has shape {list(x.shape)}; expected a last size of {parameters[0].shape[1]}"
-        )
-    if (x.dtype, x.device) != (parameters[0].dtype, parameters[0].device):
+    weight = parameters[0]
+    narrow = autocast_dtype(x) if weight.dtype != torch.float64 else None
+    if x.shape[-1] != weight.shape[1]:
+        raise ValueError(f"x has shape {list(x.shape)}; expected a last size of {weight.shape[1]}")
+    if x.device != weight.device or (x.dtype != weight.dtype and not narrow):
         raise TypeError(
-            f"x is {x.dtype} on {x.device}; expected {parameters[0].dtype} on "
-            f"{parameters[0].device}, like the layer's weights"
+            f"x is {x.dtype} on {x.device}; expected {weight.dtype} on {weight.device}, like the "
+            "layer's weights"
         )
     on_cudnn = keep is None and suits_cudnn(x)
     if not on_cudnn and native.serves(x):
         both = [*parameters, None, None, None, None][:8]
-        settings = cell, last_only, torch.is_grad_enabled(), is_traced()
+        settings = cell, narrow or x.dtype, last_only, torch.is_grad_enabled(), is_traced()
         return _recurrent(x, *both, index, mask, keep, *settings)[0]
+    if narrow:
+        x, parameters = x.to(narrow), [parameter.to(narrow) for parameter in parameters]
     if index is not None:
         x = torch.nn.functional.embedding(index if mask is None else index * mask, x)
     if on_cudnn:
@@ -120,30 +120,31 @@ def _forward(x: Tensor, *args: Any) -> tuple[Tensor, Tensor]:
     return scan_forward(x, _present(*args[:8]), *args[8:])
 
 
-def _backward(grad: Tensor, tape: Tensor, x: Tensor, *args: Any) -> tuple[Tensor, ...]:
-    return scan_backward(grad, tape, x, _present(*args[:4]), *args[4:])
+def _backward(
+    grad: Tensor, tape: Tensor, x: Tensor, *args: Any, overwrite: bool = False
+) -> list[Tensor]:
+    return scan_backward(grad, tape, x, _present(*args[:4]), *args[4:], overwrite=overwrite)
 
 
 def _fake_forward(x: Tensor, *args: Any) -> tuple[Tensor, Tensor]:
-    *_, index, _, _, cell, last_only, save, static = args
+    *_, index, _, keep, cell, dtype, last_only, save, static = args
     layout = x if index is None else index
     directions, hidden = len(_present(*args[:8])) // 4, args[1].shape[1]
-    width = tape_width(cell, hidden, save, index is not None)
+    width = tape_width(cell, hidden, save, index is not None, keep is not None)
     return (
-        x.new_empty(*layout.shape[: 1 if last_only else 2], directions * hidden),
-        x.new_empty(fake_rows(layout, static=static), directions, width),
+        x.new_empty(*layout.shape[: 1 if last_only else 2], directions * hidden, dtype=dtype),
+        x.new_empty(fake_rows(layout, static=static), directions, width, dtype=dtype),
     )
 
 
-def _fake_backward(grad: Tensor, tape: Tensor, x: Tensor, *args: Any) -> tuple[Tensor, ...]:
+def _fake_backward(grad: Tensor, tape: Tensor, x: Tensor, *args: Any) -> list[Tensor]:
     w_ih, w_hh, *_, wants_x, wants_parameters = args
-    shapes = w_ih.shape, w_hh.shape, w_hh.shape[:1], w_hh.shape[:1]
-    stacked = tape.shape[1] if wants_parameters else 0
-    return x.new_empty(x.shape if wants_x else 0), *(x.new_empty(stacked, *s) for s in shapes)
+    shapes = [w_ih.shape, w_hh.shape, w_hh.shape[:1], w_hh.shape[:1]] * tape.shape[1]
+    return [x.new_empty(x.shape)] * wants_x + [w_ih.new_empty(s) for s in shapes * wants_parameters]
 
 
 def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    x, *parameters, index, mask, keep, ctx.cell, ctx.last_only, ctx.save, _ = inputs
+    x, *parameters, index, mask, keep, ctx.cell, _, ctx.last_only, ctx.save, _ = inputs
     # The tape stays differentiable, so that a second derivative by way of a bias is refused too.
     ctx.set_materialize_grads(False)
     ctx.save_for_backward(output[1], x, *parameters[:2], *parameters[4:6], index, mask, keep)
@@ -152,30 +153,31 @@ def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tens
 def _gradients(ctx: Any, grad: Tensor | None, _: Any) -> tuple[Tensor | None, ...]:
     if not ctx.save:
         raise RuntimeError("this layer was traced under no_grad; trace it again to train it")
-    wanted = ctx.needs_input_grad
-    grads: list[Tensor | None] = [None] * 16
+    wanted, saved = ctx.needs_input_grad, ctx.saved_tensors
+    grads: list[Tensor | None] = [None] * len(wanted)
     if grad is not None:
-        grad_x, *stacked = _recurrent_backward(
-            grad, *ctx.saved_tensors, ctx.cell, ctx.last_only, wanted[0], any(wanted[1:9])
-        )
-        grads[0] = grad_x if wanted[0] else None
-        grads[1:9] = [stacked[i % 4][i // 4] if wanted[1 + i] else None for i in range(8)]
+        arguments = grad, *saved, ctx.cell, ctx.last_only, wanted[0], any(wanted[1:9])
+        if take_over(ctx, saved[0], grad):
+            found = _backward(*arguments, overwrite=True)
+        else:
+            found = _recurrent_backward(*arguments)
+        for place, one in enumerate(found, not wanted[0]):
+            grads[place] = one if wanted[place] else None
     return tuple(grads)
 
 
 _recurrent_backward = define(
     "recurrent_backward(Tensor grad, Tensor tape, Tensor x, Tensor w_ih, Tensor w_hh, "
     "Tensor? w_ih_reverse, Tensor? w_hh_reverse, Tensor? index, Tensor? mask, "
-    "Tensor? keep, str cell, bool last_only, bool wants_x, bool wants_parameters) "
-    "-> (Tensor, Tensor, Tensor, Tensor, Tensor)",
+    "Tensor? keep, str cell, bool last_only, bool wants_x, bool wants_parameters) -> Tensor[]",
     _backward,
     _fake_backward,
 )
 _recurrent = define(
     "recurrent(Tensor x, Tensor w_ih, Tensor w_hh, Tensor b_ih, Tensor b_hh, Tensor? w_ih_reverse, "
     "Tensor? w_hh_reverse, Tensor? b_ih_reverse, Tensor? b_hh_reverse, Tensor? index, "
-    "Tensor? mask, Tensor? keep, str cell, bool last_only, bool save, bool static) "
-    "-> (Tensor, Tensor)",
+    "Tensor? mask, Tensor? keep, str cell, ScalarType dtype, bool last_only, bool save, "
+    "bool static) -> (Tensor, Tensor)",
     _forward,
     _fake_forward,
     setup_context=_setup_context,

@@ -17,11 +17,8 @@ def suits_cudnn(x: Tensor) -> bool:
 def cudnn_recurrent(
     cell: str, x: Tensor, parameters: Sequence[Tensor], mask: Tensor | None, last_only: bool
 ) -> Tensor:
-    packing, directions, hidden = (
-        Packing(x.shape[0], x.shape[1], mask, x.device),
-        len(parameters) // 4,
-        parameters[1].shape[1],
-    )
+    packing = Packing(x.shape[0], x.shape[1], mask, x)
+    directions, hidden, alive = len(parameters) // 4, parameters[1].shape[1], packing.alive()
     if packing.count == 0:  # cuDNN refuses an empty batch; the result is zero, with zero gradients
         zero = torch.stack([tensor[:0].sum() for tensor in (x, *parameters)]).sum()
         return x.new_zeros(*x.shape[: 1 if last_only else 2], directions * hidden) + zero
@@ -32,8 +29,8 @@ def cudnn_recurrent(
     pieces = dict(zip(order, block.split([parameters[i].numel() for i in order]), strict=True))
     flat = [pieces[i].view_as(parameter) for i, parameter in enumerate(parameters)]
 
-    sizes = torch.tensor([packing.alive(step) for step in range(packing.steps)], device="cpu")
-    start = x.new_zeros(directions, packing.alive(0), hidden)
+    sizes = torch.tensor(alive, device="cpu")
+    start = x.new_zeros(directions, alive[0], hidden)
     settings = (True, 1, 0.0, torch.is_grad_enabled(), directions == 2)
     packed = x.flatten(0, 1).index_select(0, packing.tokens())
     with full_precision(x):
@@ -42,9 +39,9 @@ def cudnn_recurrent(
         else:
             states, last = torch.gru(packed, sizes, start, flat, *settings)
     if last_only:
-        rows = packing.part("order", packing.alive(0))
+        rows = packing.order()[: alive[0]]
         return x.new_zeros(len(x), directions * hidden).index_copy(
             0, rows, torch.cat(last.unbind(), 1)
         )
-    padded = torch.nn.functional.pad(states, (0, 0, 0, 1)).index_select(0, packing.slots())
-    return padded.unflatten(0, x.shape[:2])
+    padded = states.new_zeros(x.shape[0] * x.shape[1], directions * hidden)
+    return padded.index_copy_(0, packing.tokens(), states).unflatten(0, x.shape[:2])

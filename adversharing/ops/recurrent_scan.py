@@ -1,13 +1,15 @@
 """Drives the recurrent kernels: the large products around a scan, and on a GPU its steps."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
 from adversharing.ops import native
-from adversharing.ops.matmul import matmul
 from adversharing.ops.packing import Packing
+from adversharing.ops.products import Operand, Product, multiply, rows_of
 
-GATES = {"lstm": 4, "gru": 3}  # in the order of CellKind
+GATES = {"lstm": 4, "gru": 3}
 
 
 class _Inputs:
@@ -15,82 +17,79 @@ class _Inputs:
 
     def __init__(self, x: Tensor, index: Tensor | None, mask: Tensor | None) -> None:
         batch, time = (x if index is None else index).shape[:2]
-        self.x, self.packing = x, Packing(batch, time, mask, x.device)
-        self.sources = None
+        self.packing = Packing(batch, time, mask, x)
+        self.table, self.count = x.contiguous().flatten(0, -2), self.packing.count
+        self.rows = self.sources = None
         if index is not None:
             wanted = index.flatten().index_select(0, self.packing.tokens())
-            self.rows, self.sources, self.counts = wanted.unique(True, True, True)
-
-    def vectors(self) -> Tensor:
-        if self.sources is not None:
-            return native.select_rows(self.x, self.rows)
-        if self.packing.batch == 1 and self.packing.count == self.packing.time:
-            return self.x[0]
-        return native.select_rows(self.x.flatten(0, 1), self.packing.tokens())
+            self.rows, self.sources, self.repeats = wanted.unique(True, True, True)
+            self.count = self.rows.shape[0]
+        elif batch > 1 or self.count < time:
+            self.rows = self.packing.tokens()
+        self.vectors = rows_of(self.table, self.rows)
 
     def merge(self, grads: Tensor) -> Tensor:
         """Sums `[tokens, directions, width]` over the tokens that share a vector."""
-        if self.sources is None or not len(grads):
+        if self.sources is None or not self.count:
             return grads
-        order, starts = self.sources.argsort(stable=True), self.counts.cumsum(0) - self.counts
+        order, starts = self.sources.argsort(stable=True), self.repeats.cumsum(0) - self.repeats
         sums = torch.nn.functional.embedding_bag(order, grads.flatten(1), starts, mode="sum")
         return sums.unflatten(1, grads.shape[1:])
 
-    def spread(self, grads: Tensor) -> Tensor:
-        """x's gradient from the vectors'. `grads` has a spare last row."""
-        if self.sources is not None:
-            return self.x.new_zeros(self.x.shape).index_copy_(0, self.rows, grads[:-1])
-        grads[-1].zero_()
-        return native.select_rows(grads, self.packing.slots()).view(self.x.shape)
 
-
-def tape_width(cell: str, hidden: int, save: bool, indexed: bool) -> int:
-    return hidden * (native.kernels.tape_width if save else 0 if indexed else GATES[cell])
+def tape_width(cell: str, hidden: int, save: bool, indexed: bool, dropout: bool) -> int:
+    if not save:
+        return 0 if indexed else GATES[cell] * hidden
+    return (native.kernels.saved_per_unit + (dropout or cell == "lstm")) * hidden
 
 
 def scan_forward(
     x: Tensor,
-    parameters: list[Tensor],
+    parameters: Sequence[Tensor],
     index: Tensor | None,
     mask: Tensor | None,
     keep: Tensor | None,
     cell: str,
+    dtype: torch.dtype,
     last_only: bool,
     save: bool,
     static: bool,
 ) -> tuple[Tensor, Tensor]:
-    """Returns the output and the tape."""
+    """Returns the output and the tape, both of `dtype`."""
+    parameters = [parameter.contiguous() for parameter in parameters]
     w_ih, w_hh, b_ih, b_hh = parameters[::4], parameters[1::4], parameters[2::4], parameters[3::4]
-    inputs, directions, hidden = _Inputs(x, index, mask), len(w_hh), w_hh[0].shape[1]
-    packing, gates, dtype = inputs.packing, GATES[cell] * hidden, x.dtype
-    count, positions = packing.count, packing.batch * packing.time
-    width = tape_width(cell, hidden, save, index is not None)
-    tape = used = native.empty(x, positions if static else count, directions, width)
+    inputs, directions, (gates, hidden) = _Inputs(x, index, mask), len(w_hh), w_hh[0].shape
+    batch, time, count = inputs.packing.batch, inputs.packing.time, inputs.packing.count
+    width = tape_width(cell, hidden, save, index is not None, keep is not None)
+    tape = native.empty(x, batch * time if static else count, directions, width, dtype=dtype)
     if static:
-        used, _ = tape[:count], tape[count:].zero_()
-    vectors = inputs.vectors()
-    projected = None if index is None else native.empty(x, len(vectors), directions, gates)
-    for d in range(directions):
-        out = used[:, d, :gates] if projected is None else projected[:, d]
-        matmul(vectors, w_ih[d].T, b_ih[d], out=out)
-    shape = (packing.batch, packing.time)[: 1 if last_only else 2]
-    output = native.empty(x, *shape, directions * hidden)
-    if not 0 < count == positions:
+        tape[count:].zero_()
+    projected = None if index is None else native.empty(tape, inputs.count, directions, gates)
+    outs = _by_direction(tape if projected is None else projected, inputs.count, 0, gates)
+    multiply(
+        [
+            Product(out, [(inputs.vectors, weight.t())], bias)
+            for out, weight, bias in zip(outs, w_ih, b_ih, strict=True)
+        ],
+        tape,
+    )
+    output = native.empty(tape, *(batch, time)[: 1 if last_only else 2], directions * hidden)
+    if not 0 < count == batch * time:
         output.zero_()
     _scan(
         "RecurrentForward",
-        packing,
-        cell,
+        inputs.packing,
         w_hh,
+        tape,
         keep,
+        cell=GATES[cell],
         last_only=last_only,
-        save=save,
-        bias0=(b_hh[0].contiguous(), dtype, (gates,)),
-        bias1=(b_hh[-1].contiguous(), dtype, (gates,)),
-        projected=(projected, dtype, (vectors.shape[0], directions, gates)),
-        sources=(inputs.sources, torch.int64, (count,)),
-        tape=(used, dtype, (count, directions, width)),
-        output=(output, dtype, output.shape),
+        tape_width=width,
+        biases=[native.widened(bias) for bias in b_hh],
+        distinct=inputs.count,
+        projected=projected,
+        sources=inputs.sources,
+        output=output,
     )
     return output, tape
 
@@ -99,7 +98,7 @@ def scan_backward(
     grad: Tensor,
     tape: Tensor,
     x: Tensor,
-    weights: list[Tensor],
+    weights: Sequence[Tensor],
     index: Tensor | None,
     mask: Tensor | None,
     keep: Tensor | None,
@@ -107,86 +106,92 @@ def scan_backward(
     last_only: bool,
     wants_x: bool,
     wants_parameters: bool,
-) -> tuple[Tensor, ...]:
-    """Returns the gradients of x and of the four parameters, those stacked by direction."""
-    w_ih, w_hh = weights[0::2], weights[1::2]
-    inputs, directions, hidden = _Inputs(x, index, mask), len(w_hh), w_hh[0].shape[1]
-    packing, gates, dim = inputs.packing, GATES[cell] * hidden, x.shape[-1]
-    tape = tape[: packing.count].contiguous()
-    grad_gates = native.empty(x, packing.count, directions, native.kernels.gradient_width * hidden)
-    shape = (*(packing.batch, packing.time)[: 1 if last_only else 2], directions * hidden)
+    *,
+    overwrite: bool,
+) -> list[Tensor]:
+    """Returns the wanted gradients: x's, and then the parameters'. `overwrite` spoils the tape."""
+    weights = [weight.contiguous() for weight in weights]
+    w_ih, w_hh, tape = weights[0::2], weights[1::2], tape.contiguous()
+    inputs, directions, (gates, hidden) = _Inputs(x, index, mask), len(w_hh), w_hh[0].shape
+    count, all_gates = inputs.packing.count, native.kernels.gradients_per_unit * hidden
+    width = tape_width(cell, hidden, True, index is not None, keep is not None)
+    grad_gates = tape if overwrite else native.empty(tape, count, directions, all_gates)
     _scan(
         "RecurrentBackward",
-        packing,
-        cell,
+        inputs.packing,
         w_hh,
+        tape,
         keep,
+        cell=GATES[cell],
         last_only=last_only,
-        tape=(tape, x.dtype, (packing.count, directions, native.kernels.tape_width * hidden)),
-        grad_output=(grad.contiguous(), x.dtype, shape),
-        grad_gates=(grad_gates, x.dtype, grad_gates.shape),
+        tape_width=width,
+        grad_output=grad.contiguous(),
+        grad_gates=grad_gates,
     )
-    merged = inputs.merge(grad_gates)
+    of_vectors = _by_direction(inputs.merge(grad_gates), inputs.count, 0, gates)
 
-    grad_x = x.new_empty(0)
+    grads, products = [], []
     if wants_x:
-        rows = native.empty(x, len(merged) + 1, dim)
-        for d in range(directions):
-            matmul(merged[:, d, :gates], w_ih[d], out=rows[:-1], add=d > 0)
-        grad_x = inputs.spread(rows)
+        grad_x = native.empty(x, *inputs.table.shape)
+        if inputs.count < grad_x.shape[0]:
+            grad_x.zero_()
+        terms: list[tuple[Operand, Operand]] = list(zip(of_vectors, w_ih, strict=True))
+        products.append(Product(rows_of(grad_x, inputs.rows), terms))
+        grads.append(grad_x.view(x.shape))
+    if wants_parameters:
+        states = _by_direction(tape, count, width - hidden, hidden)
+        # The two products' gradients differ only in a GRU's last gate.
+        alike = gates if cell == "lstm" else gates - hidden
+        for d, of_states in enumerate(_by_direction(grad_gates, count, 0, alike)):
+            grad_ih, grad_hh = torch.empty_like(w_ih[d]), torch.empty_like(w_hh[d])
+            bias_ih, bias_hh = w_ih[d].new_empty(gates), w_hh[d].new_empty(gates)
+            grads += [grad_ih, grad_hh, bias_ih, bias_hh]
+            products.append(Product(grad_ih, [(of_vectors[d].t(), inputs.vectors)], None, bias_ih))
+            if alike < gates:
+                last = [(grad_gates[:, d, gates:all_gates].t(), states[d])]
+                products.append(Product(grad_hh[alike:], last, None, bias_hh[alike:]))
+                grad_hh, bias_hh = grad_hh[:alike], bias_hh[:alike]
+            products.append(Product(grad_hh, [(of_states.t(), states[d])], None, bias_hh))
+    multiply(products, tape)
+    return grads
 
-    stacked = directions if wants_parameters else 0
-    grad_ih, grad_hh = x.new_empty(stacked, gates, dim), x.new_empty(stacked, gates, hidden)
-    alike = gates if cell == "lstm" else gates - hidden  # in the two products' gradients
-    vectors = inputs.vectors() if wants_parameters else x
-    for d in range(stacked):
-        matmul(merged[:, d, :gates].T, vectors, out=grad_ih[d])
-        states = tape[:, d, -hidden:]
-        matmul(grad_gates[:, d, :alike].T, states, out=grad_hh[d, :alike])
-        if alike < gates:
-            matmul(grad_gates[:, d, gates:].T, states, out=grad_hh[d, alike:])
-    totals = merged[:, :stacked].sum(0)
-    recurrent_bias = torch.cat([totals[:, :alike], totals[:, gates:]], 1)
-    return grad_x, grad_ih, grad_hh, totals[:, :gates].contiguous(), recurrent_bias
+
+def _by_direction(buffer: Tensor, rows: int, start: int, width: int) -> list[Tensor]:
+    """`buffer[:rows, d, start : start + width]` for each d, at a third of what indexing costs."""
+    (_, directions, size), first = buffer.shape, buffer.storage_offset() + start
+    strides = directions * size, 1
+    return [buffer.as_strided((rows, width), strides, first + d * size) for d in range(directions)]
 
 
 def _scan(
     kernel: str,
     packing: Packing,
-    cell: str,
-    weights: list[Tensor],
+    weights: Sequence[Tensor],
+    tape: Tensor,
     keep: Tensor | None,
-    **own_fields: int | native.Buffer,
+    **arguments: object,
 ) -> None:
-    weights = [weight.contiguous() for weight in weights]
-    keep = None if keep is None else keep.contiguous()
-    like, directions, hidden = weights[0], len(weights), weights[0].shape[1]
-    device, gates, wide = like.device, GATES[cell] * hidden, native.accumulator(like.dtype)
-    scratch = like.new_zeros(directions, packing.batch, 2 * hidden + gates, dtype=wide)
-    fields = packing.fields | native.describe(
-        device,
-        dtype=native.DTYPES[like.dtype],
-        cell=list(GATES).index(cell),
-        directions=directions,
+    gates, hidden = weights[0].shape
+    arguments.update(
+        batch=packing.batch,
+        time=packing.time,
+        count=packing.count,
+        plan=packing.plan,
         hidden=hidden,
-        steps=packing.steps,
-        step=0,
-        weight0=(weights[0], like.dtype, (gates, hidden)),
-        weight1=(weights[-1], like.dtype, (gates, hidden)),
-        keep=(keep, wide, (directions, packing.batch, hidden)),
-        scratch=(scratch, wide, scratch.shape),
-        **own_fields,
+        weights=weights,
+        tape=tape,
+        keep=None if keep is None else keep.contiguous(),
     )
-    if not native.on_gpu(like):
-        native.run(kernel, device, fields)
+    if not native.on_gpu(tape):
+        native.run(kernel, tape, **arguments, step=0, scratch=None)
         return
 
+    weight, forward = native.widened(torch.stack(list(weights))), kernel == "RecurrentForward"
+    scratch = weight.new_zeros(len(weights), packing.batch, 2 * hidden + gates)
     states, products = scratch[..., hidden : 2 * hidden], scratch[..., 2 * hidden :]
-    weight, forward = torch.stack(weights).to(wide), kernel == "RecurrentForward"
-    for step in range(packing.steps) if forward else reversed(range(packing.steps)):
-        alive = packing.alive(step)
+    for step, alive in list(enumerate(packing.alive()))[:: 1 if forward else -1]:
         if forward and step:
             torch.bmm(states[:, :alive], weight.mT, out=products[:, :alive])
-        native.run(kernel, device, fields | {"step": step})
+        native.run(kernel, tape, **arguments, step=step, scratch=scratch)
         if not forward and step:
             torch.bmm(products[:, :alive], weight, out=states[:, :alive])

@@ -62,8 +62,29 @@ def fake_rows(x: Tensor, *, static: bool) -> Any:
     return x.shape[0] * x.shape[1] if static else torch.library.get_ctx().new_dynamic_size()
 
 
+def take_over(ctx: Any, saved: Tensor, *grads: Tensor | None) -> bool:
+    """Whether a backward pass may overwrite a tensor that its forward pass made and saved.
+
+    It may if it is that tensor's last reader, which saves it as much memory again.
+    """
+    last = (
+        is_plain(saved, *grads)
+        and hasattr(ctx, "was_direct")
+        and not torch.is_grad_enabled()
+        and not torch._C._autograd._get_current_graph_task_keep_graph()
+        and forward_ad._current_level < 0
+    )
+    if last:  # If this pass fails halfway, a second attempt must not read what it left.
+        torch.autograd.graph.increment_version(saved)
+    return last
+
+
 def _save_nothing(ctx: Any, inputs: Any, output: Any) -> None:
     pass
+
+
+def _as_outputs(result: Any) -> Any:
+    return tuple(result) if isinstance(result, list) else result
 
 
 def define(
@@ -103,10 +124,10 @@ def define(
         if isinstance(results[0], Tensor):
             return torch.stack(results), 0
         # What is saved for the backward pass has a row per real token, and may have spare ones.
-        stacked = tuple(
+        stacked = type(results[0])(
             pad_sequence(list(parts), batch_first=True) for parts in zip(*results, strict=True)
         )
-        return stacked, (0,) * len(stacked)
+        return stacked, 0
 
     gradient = backward or refuse
     _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
@@ -117,9 +138,9 @@ def define(
     torch.library.register_autograd(op, gradient, setup_context=setup_context, lib=_LIBRARY)
 
     def forward_directly(ctx: Any, *args: Any) -> Any:
-        output = kernel(*args)
+        ctx.was_direct, output = True, kernel(*args)
         setup_context(ctx, args, output)
-        return output
+        return _as_outputs(output)
 
     def function(**methods: Callable[..., Any]) -> Any:
         methods |= {"backward": gradient, "jvp": refuse_forward_mode}
@@ -129,7 +150,7 @@ def define(
     # Skipping the dispatcher and setup_context's argument binding saves some 30 µs a call.
     direct = direct_apply(function(forward=forward_directly))
     # torch.func refuses an op's registered derivative, but accepts this.
-    transformable = function(forward=lambda *args: op(*args), setup_context=setup_context)
+    transformable = function(forward=lambda *args: _as_outputs(op(*args)), setup_context=setup_context)
 
     def call(*args: Any) -> Any:
         if torch.compiler.is_compiling() and not torch._C._are_functorch_transforms_active():

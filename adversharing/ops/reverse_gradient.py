@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from adversharing.ops import native
-from adversharing.ops.checks import as_scale, check_floating, constant_scale
+from adversharing.ops.checks import as_scale, check_floating
 from adversharing.ops.registry import define, direct_apply, is_plain
 
 
@@ -20,10 +20,8 @@ def reverse_gradient(x: Tensor, scale: float | Tensor = 1.0) -> Tensor:
     """
     check_floating(x)
     plain = is_plain(x)
-    if plain and x.is_cpu and not isinstance(scale, Tensor):
-        return _reverse(x, constant_scale(scale, x.dtype))
-    factor = as_scale(scale, x)
-    if plain and native.serves(x):
+    factor = as_scale(scale, x, plain)
+    if plain and (x.is_cpu or native.serves(x)):
         return _reverse(x, factor)
     # A tracer sees through a view and would record the plain identity, whose gradient is +1.
     return reference(x, factor)
@@ -52,16 +50,9 @@ _reverse = direct_apply(_Reverse)
 
 
 def _kernel(grad: Tensor, scale: Tensor) -> Tensor:
-    grad, dtype, shape, device = grad.contiguous(), grad.dtype, grad.shape, grad.device
+    grad = grad.contiguous()
     grad_x = torch.empty_like(grad)
-    fields = {
-        "dtype": native.DTYPES[dtype],
-        "size": grad.numel(),
-        "grad": native.address("grad", (grad, dtype, shape), device),
-        "grad_x": native.address("grad_x", (grad_x, dtype, shape), device),
-        "scale": native.address("scale", (scale, native.accumulator(dtype), ()), device),
-    }
-    native.run("ReverseGradient", device, fields)
+    native.run("ReverseGradient", grad, grad=grad, scale=scale, grad_x=grad_x)
     return grad_x
 
 

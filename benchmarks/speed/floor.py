@@ -4,7 +4,7 @@ from functools import partial
 
 import torch
 
-from adversharing.ops.matmul import matmul
+from adversharing.ops.products import Product, multiply
 from benchmarks.speed.harness import Work, time_in_turns
 
 
@@ -20,7 +20,8 @@ class Floor:
         size = 8192 if self.device.type == "cuda" else 1536
         for dtype, rate in self.matrix_rates.items():
             a, b, c = torch.randn(3, size, size, device=self.device).to(dtype)
-            seconds = self._best(partial(torch.mm, a, b, out=c), partial(matmul, a, b, out=c))
+            ours = partial(multiply, [Product(c, [(a, b)])], c)
+            seconds = self._best(partial(torch.mm, a, b, out=c), ours)
             self.matrix_rates[dtype] = max(rate, 2 * size**3 / seconds)
         a, b = torch.ones(2, 2**26, device=self.device)
         self.bandwidth = max(self.bandwidth, 2 * a.nbytes / self._best(partial(b.copy_, a)))

@@ -115,6 +115,16 @@ void spread(const AttentionSumSpread p, int64_t begin, int64_t end) {
 
 }  // namespace
 
+int64_t run(const RealTokens& p) {
+  int64_t count = 0;
+  for (int64_t token = 0; token < p.size; ++token) {
+    p.slots[token] = count;
+    p.real[count] = token;
+    count += p.mask[token];
+  }
+  return count;
+}
+
 void run(const AttentionSumForward& p) {
   dispatch(p.dtype, [&](auto element) {
     using T = decltype(element);

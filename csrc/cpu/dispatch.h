@@ -6,7 +6,7 @@
 
 #include "kernels.h"
 
-#define ASH_DECLARE(Kernel) void run(const Kernel&);
+#define ASH_DECLARE(Name) Name::Result run(const Name&);
 namespace ash::baseline {
 ASH_CPU_KERNELS(ASH_DECLARE)
 }
@@ -50,13 +50,13 @@ inline bool outruns_blas() {
 }
 
 template <class Kernel>
-void run(const Kernel& kernel, [[maybe_unused]] int isa) {
+auto run(const Kernel& kernel, [[maybe_unused]] int isa) {
 #if defined(__x86_64__)
   if (isa == kAvx512Bf16) return avx512bf16::run(kernel);
   if (isa == kAvx512) return avx512::run(kernel);
   if (isa == kAvx2) return avx2::run(kernel);
 #endif
-  baseline::run(kernel);
+  return baseline::run(kernel);
 }
 
 }  // namespace ash::cpu

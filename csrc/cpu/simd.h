@@ -60,8 +60,16 @@ struct Float16 {
 };
 
 template <class Body>
-void dispatch(int64_t dtype, Body body) {
+void dispatch(DType dtype, Body body) {
   dispatch_dtype<BFloat16, Float16>(dtype, body);
+}
+
+// The same, over the types that are computed in A.
+template <class A, class Body>
+void dispatch_within(DType dtype, Body body) {
+  dispatch(dtype, [&](auto element) {
+    if constexpr (std::is_same_v<Accumulator<decltype(element)>, A>) body(element);
+  });
 }
 
 typedef float Floats __attribute__((vector_size(ASH_VECTOR_BYTES)));
@@ -73,6 +81,8 @@ typedef uint16_t Shorts __attribute__((vector_size(ASH_VECTOR_BYTES / 2)));
 // The vector in which elements of T are computed.
 template <class T>
 using Vector = std::conditional_t<std::is_same_v<T, double>, Doubles, Floats>;
+template <class A>
+constexpr DType kDType = std::is_same_v<A, double> ? kFloat64 : kFloat32;
 template <class T>
 constexpr int kLanes = ASH_VECTOR_BYTES / sizeof(Accumulator<T>);
 
@@ -82,10 +92,20 @@ ASH_INLINE V broadcast(A value) {
 }
 
 ASH_INLINE Floats widen(Shorts bits, BFloat16) {
+#if ASH_VECTOR_BYTES == 64  // GCC 12 would convert the two halves one by one.
+  return (Floats)((Words)_mm512_maskz_cvtepu16_epi32(0xffff, (__m256i)bits) << 16);
+#else
   return (Floats)(__builtin_convertvector(bits, Words) << 16);
+#endif
 }
 
 ASH_INLINE Shorts narrow(Floats value, BFloat16) {
+#if defined(ASH_ISA_avx512bf16)
+  constexpr int kSubnormal = 0x20;  // which the instruction would flush to zero
+  if (__builtin_expect(!_mm512_fpclass_ps_mask((__m512)value, kSubnormal), true)) {
+    return (Shorts)_mm512_cvtneps_pbh((__m512)value);
+  }
+#endif
   const Words bits = (Words)value;
   const Words nearest_even = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
   return __builtin_convertvector(value == value ? nearest_even : Words{} + 0x7fc0, Shorts);

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cstdint>
 #include <stdexcept>
+#include <vector>
 
 #include "contract.h"
 
@@ -23,20 +24,36 @@ inline int64_t threads_for(double cycles) {
   return static_cast<int64_t>(std::clamp<double>(cycles / kCyclesPerThread, 1, available));
 }
 
-// Runs body(0) ... body(tasks - 1). Threads take the next task when free, since rows are ragged.
+// Runs body(0) ... body(tasks - 1). Each thread starts on its own stretch of the tasks, whose data
+// it is likely to hold in cache from the kernel before, and then helps the others with theirs.
 template <class Body>
 void parallel(int64_t tasks, int64_t threads, Body body) {
+  threads = std::min(threads, tasks);
+  if (threads <= 1) {
+    for (int64_t task = 0; task < tasks; ++task) body(task);
+    return;
+  }
+  struct alignas(64) Stretch {
+    std::atomic<int64_t> next;
+    int64_t end;
+  };
   struct Queue {
     Body& body;
-    int64_t tasks;
-    std::atomic<int64_t> next{0};
-  } queue{body, tasks};
-  const auto drain = [](int64_t, int64_t, void* context) {
+    std::vector<Stretch> stretches;
+  } queue{body, std::vector<Stretch>(threads)};
+  for (int64_t i = 0; i < threads; ++i) {
+    queue.stretches[i].next = tasks * i / threads;
+    queue.stretches[i].end = tasks * (i + 1) / threads;
+  }
+  const auto drain = [](int64_t own, int64_t, void* context) {
     Queue& queue = *static_cast<Queue*>(context);
-    for (int64_t task; (task = queue.next++) < queue.tasks;) queue.body(task);
+    for (size_t i = 0; i < queue.stretches.size(); ++i) {
+      Stretch& stretch = queue.stretches[(own + i) % queue.stretches.size()];
+      for (int64_t task; stretch.next < stretch.end && (task = stretch.next++) < stretch.end;) {
+        queue.body(task);
+      }
+    }
   };
-  threads = std::min(threads, tasks);
-  if (threads <= 1) return drain(0, 1, &queue);
   if (torch_parallel_for(0, threads, 1, drain, &queue)) {
     throw std::runtime_error("a CPU kernel's thread failed, most likely for lack of memory");
   }

@@ -12,13 +12,13 @@ namespace ash::cuda {
 constexpr int kWarp = 32, kThreads = 128, kWarps = kThreads / kWarp;
 
 template <class Body>
-void dispatch(int64_t dtype, Body body) {
+void dispatch(DType dtype, Body body) {
   dispatch_dtype<BFloat16, Float16>(dtype, body);
 }
 
 // Calls body(element, width): 16 bytes' worth if every size and address allows it, and otherwise 1.
 template <class Body>
-void dispatch_width(int64_t dtype, std::initializer_list<int64_t> sizes,
+void dispatch_width(DType dtype, std::initializer_list<int64_t> sizes,
                     std::initializer_list<const void*> addresses, Body body) {
   dispatch(dtype, [&](auto element) {
     constexpr int kWide = 16 / sizeof(element);

@@ -23,7 +23,10 @@ __global__ void __launch_bounds__(kThreads) cells(const Kernel p) {
   const int64_t unit = thread_index() % p.hidden, site = thread_index() / p.hidden;
   const int64_t direction = site % p.directions, rank = site / p.directions;
   if (rank >= p.batch || p.lengths[rank] <= p.step) return;
-  advance(p, Site<Cell, T>(p, direction, p.step, rank), direction, unit, OneUnit{});
+  auto* state = static_cast<Accumulator<T>*>(p.scratch) +
+                (direction * p.batch + rank) * (2 + Cell::kGates) * p.hidden;
+  const Site<T> at(p, direction, p.step, rank, state, state + 2 * p.hidden);
+  advance<Cell>(p, at, direction, unit, OneUnit{});
 }
 
 template <class Kernel>

@@ -1,7 +1,8 @@
 // Runs one CUDA kernel call that a test has written to standard input, and prints its buffers.
 //
-// Input: the kernel's name, then for each field "name value size\n" and `size` bytes. A buffer's
-// value is its original address, of which only the alignment is kept; other fields have size 0.
+// Input: "kernel dtype buffers", then for each buffer "address size\n" and its bytes, then each
+// argument's name and value. Of a buffer's original address, only the alignment is kept.
+#include <deque>
 #include <iostream>
 #include <map>
 #include <string>
@@ -9,24 +10,51 @@
 
 #include "kernels.h"
 
+std::map<int64_t, char*> moved;
+
+int64_t next() {
+  int64_t number;
+  std::cin >> number;
+  return number;
+}
+
+ash::Argument read_argument(std::string_view name) {
+  ash::Argument argument;
+  argument.name = name;
+  std::string kind;
+  std::cin >> kind;
+  if (kind == "number") argument.kind = ash::Argument::kNumber, argument.number = next();
+  if (kind == "list") {
+    argument.kind = ash::Argument::kList;
+    for (int64_t left = next(); left > 0; --left) argument.items.push_back(read_argument(name));
+  }
+  if (kind == "tensor") {
+    const int64_t address = next(), dtype = next(), dims = next();
+    std::vector<int64_t> layout(2 * dims);
+    for (int64_t& number : layout) number = next();
+    argument.set_tensor(moved.at(address), ash::DType(dtype), dims, layout.data(),
+                        layout.data() + dims);
+  }
+  return argument;
+}
+
 int main() {
-  std::string kernel, name;
+  std::string kernel;
   std::cin >> kernel;
-  std::map<std::string, int64_t> fields;
+  const auto dtype = ash::DType(next());
   std::vector<std::vector<char>> memory;  // exact sizes, so that ASan sees one byte too far
   std::vector<std::string_view> buffers;
-  for (int64_t value, size; std::cin >> name >> value >> size && std::cin.get();) {
-    if (size) {
-      char* start = memory.emplace_back(value % 16 + size).data() + value % 16;
-      std::cin.read(start, size);
-      buffers.emplace_back(start, size);
-      value = reinterpret_cast<int64_t>(start);
-    }
-    fields[name] = value;
+  for (int64_t left = next(); left > 0; --left) {
+    const int64_t address = next(), size = next();
+    char* start = moved[address] = memory.emplace_back(address % 16 + size).data() + address % 16;
+    std::cin.ignore().read(start, size);
+    buffers.emplace_back(start, size);
   }
-  const auto value_of = [&](std::string_view field) { return fields.at(std::string(field)); };
-#define RUN_IF_NAMED(Kernel) \
-  if (kernel == #Kernel) ash::cuda::run(ash::fill<ash::Kernel>(value_of), {});
+  std::deque<std::string> names;
+  std::vector<ash::Argument> arguments;
+  while (std::cin >> names.emplace_back()) arguments.push_back(read_argument(names.back()));
+#define RUN_IF_NAMED(Name) \
+  if (kernel == #Name) ash::cuda::run(ash::Name(arguments, dtype), {});
   ASH_DEVICE_KERNELS(RUN_IF_NAMED)
   for (const auto buffer : buffers) std::cout << buffer;
 }

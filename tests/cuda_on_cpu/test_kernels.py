@@ -12,13 +12,13 @@ import torch
 from adversharing.functional import attention_sum, reverse_gradient
 from adversharing.ops import native
 from adversharing.ops.attention_sum import reference
-from adversharing.ops.packing import Packing
 from tests import agreement
 from tests.agreement import DTYPES, check_attention, check_recurrent, ragged_mask
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")]
 HERE = Path(__file__).parent
 CSRC = HERE.parents[1] / "csrc"
+CODES = [torch.float32, torch.float64, torch.bfloat16, torch.float16, torch.int64, torch.bool]
 
 
 @pytest.fixture(scope="module", params=["address,undefined", "thread"])
@@ -37,40 +37,42 @@ def replay(request, tmp_path_factory):
     return ["setarch", platform.machine(), "-R", program]  # older sanitizers need fixed addresses
 
 
+def encode(value, buffers):
+    """An argument as replay.cpp reads it. `buffers` gathers each tensor's address and size."""
+    if value is None:
+        return "none"
+    if isinstance(value, list):
+        return " ".join([f"list {len(value)}", *(encode(item, buffers) for item in value)])
+    if not isinstance(value, torch.Tensor):
+        return f"number {int(value)}"
+    assert value.is_contiguous()
+    buffers[value.data_ptr()] = max(value.nbytes, buffers.get(value.data_ptr(), 0))
+    numbers = value.data_ptr(), CODES.index(value.dtype), value.dim(), *value.shape, *value.stride()
+    return " ".join(["tensor", *map(str, numbers)])
+
+
 @pytest.fixture(autouse=True)
 def _emulated_gpu(replay, monkeypatch):
-    sizes, ran, real_address, real_run = {}, [], native.address, native.run
+    ran, real_run = [], native.run
 
-    def address(name, buffer, device, **options):
-        value = real_address(name, buffer, device, **options)
-        sizes[name, value] = buffer[0].nbytes if value else 0
-        return value
-
-    def run(kernel, device, fields):
-        if kernel in ("Matmul", "RecurrentPlan"):
-            return real_run(kernel, device, fields)
-        request, buffers = kernel.encode() + b"\n", []
-        for name, value in fields.items():
-            size = sizes.get((name, value), 0)
-            request += f"{name} {int(value)} {size}\n".encode() + ctypes.string_at(value, size)
-            buffers += [(value, size)] * bool(size)
-        done = subprocess.run(replay, input=request, capture_output=True, check=False, timeout=120)
+    def run(kernel, like, /, **arguments):
+        if kernel == "RecurrentPlan":
+            return real_run(kernel, like, **arguments)
+        buffers = {}
+        call = "\n".join(f"{name} {encode(value, buffers)}" for name, value in arguments.items())
+        request = f"{kernel} {CODES.index(like.dtype)} {len(buffers)}\n".encode()
+        for address, size in buffers.items():
+            request += f"{address} {size}\n".encode() + ctypes.string_at(address, size)
+        done = subprocess.run(
+            replay, input=request + call.encode(), capture_output=True, check=False, timeout=120
+        )
         assert done.returncode == 0, done.stderr.decode()
         offset = 0
-        for value, size in buffers:
-            ctypes.memmove(value, done.stdout[offset : offset + size], size)
+        for address, size in buffers.items():
+            ctypes.memmove(address, done.stdout[offset : offset + size], size)
             offset += size
-        ran.append(kernel)
+        return ran.append(kernel)
 
-    def locate(packing):
-        real_locate(packing)
-        for name in ("offsets", "order", "lengths", "tokens"):
-            size = {"offsets": packing.time + 1, "tokens": packing.batch * packing.time}
-            sizes[name, packing.fields[name]] = 8 * size.get(name, packing.batch)
-
-    real_locate = Packing._locate
-    monkeypatch.setattr(Packing, "_locate", locate)
-    monkeypatch.setattr(native, "address", address)
     monkeypatch.setattr(native, "run", run)
     monkeypatch.setattr(native, "on_gpu", lambda x: True)
     yield

@@ -31,7 +31,7 @@ def test_importing_needs_only_torch():
 
 @pytest.mark.parametrize("query", [torch.ones(3), torch.ones(4, dtype=torch.float16)])
 def test_a_raw_op_checks_its_buffers(query):
-    with pytest.raises(ValueError, match=r"query is .*; expected torch.float32 \[4\]"):
+    with pytest.raises(ValueError, match=r"query is .*; expected 4 contiguous float32"):
         torch.ops.adversharing.attention_sum(
             torch.ones(2, 3, 4), query, None, None, None, None, False
         )

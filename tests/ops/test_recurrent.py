@@ -127,6 +127,7 @@ def test_opcheck(device, cell, directions, static):
         mask.to(device),
         None,
         cell,
+        torch.float32,
         False,
         True,
         static,
