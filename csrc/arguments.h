@@ -34,6 +34,11 @@ struct Matrix {
     return static_cast<T*>(data) + (index ? index[i] : i) * pitch;
   }
 
+  // These two are for a matrix without an index; the first, for one that is not transposed.
+  Matrix rows_from(int64_t first, int64_t count) const {
+    const int bytes = dtype == kFloat64 ? 8 : dtype == kFloat32 ? 4 : 2;
+    return {static_cast<char*>(data) + first * pitch * bytes, dtype, count, columns, pitch};
+  }
   Matrix flipped() const { return {data, dtype, columns, rows, pitch, !transposed}; }
 };
 
@@ -67,7 +72,8 @@ struct Argument {
     const std::string kinds[] = {"missing", "a number",
                                  std::to_string(size) + layout + name_of(dtype) + " values",
                                  "a list of " + std::to_string(items.size())};
-    throw std::invalid_argument(std::string(name) + " is " + kinds[kind] + "; expected " + expected);
+    throw std::invalid_argument(std::string(name) + " is " + kinds[kind] + "; expected " +
+                                expected);
   }
 
   double real() const {

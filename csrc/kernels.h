@@ -2,9 +2,11 @@
 #pragma once
 
 #include "attention_sum.h"
+#include "domain_losses.h"
 #include "products.h"
 #include "recurrent.h"
 #include "reverse_gradient.h"
+#include "squared_norm.h"
 
 // Kernels with a CPU and a CUDA implementation.
 #define ASH_DEVICE_KERNELS(X) \
@@ -19,7 +21,11 @@
   ASH_DEVICE_KERNELS(X)    \
   X(RealTokens)            \
   X(RecurrentPlan)         \
-  X(Products)
+  X(Products)              \
+  X(Mmd)                   \
+  X(Confusion)             \
+  X(PairCritics)           \
+  X(SquaredNorm)
 
 namespace ash::cuda {
 #define ASH_DECLARE(Name) void run(const Name&, Stream);

@@ -24,7 +24,8 @@ struct RecurrentLayout : Kernel {
   using Kernel::Kernel;
   int64_t batch = given("batch").count(), time = given("time").count();
   // [batch * time]: where each packed token came from.
-  int64_t* tokens = static_cast<int64_t*>(given("plan").buffer(kInt64, (batch + 1) * (time + 2) - 1));
+  int64_t* tokens =
+      static_cast<int64_t*>(given("plan").buffer(kInt64, (batch + 1) * (time + 2) - 1));
   int64_t* order = tokens + batch * time;  // [batch]: the row at each rank
   int64_t* lengths = order + batch;        // [batch], by rank
   int64_t* offsets = lengths + batch;      // [time + 1]
@@ -52,7 +53,7 @@ struct RecurrentScan : RecurrentLayout {
   // Recurrent dropout's factors, [D, batch, H].
   const void* keep = given("keep").optional(wide, directions * batch * hidden);
   int64_t tape_width = given("tape_width").count();
-  void* tape = given("tape").buffer(dtype, sites * tape_width, true);  // [count, D, tape_width]
+  void* tape = given("tape").buffer(dtype, sites* tape_width, true);  // [count, D, tape_width]
   // CUDA only. [D, batch, carried | hidden | gates], zeroed.
   void* scratch = given("scratch").optional(wide, directions * batch * (2 + cell) * hidden);
 
@@ -69,8 +70,8 @@ struct RecurrentScan : RecurrentLayout {
 struct RecurrentForward : RecurrentScan {
   using RecurrentScan::RecurrentScan;
   bool save = tape_width >= kSaved * hidden;
-  const void* bias0 = given("biases").list(directions).front().buffer(wide, cell * hidden);
-  const void* bias1 = given("biases").items.back().buffer(wide, cell * hidden);
+  const void* bias0 = given("biases").list(directions).front().buffer(wide, cell* hidden);
+  const void* bias1 = given("biases").items.back().buffer(wide, cell* hidden);
   // Where tokens repeat: the projections of the distinct ones, and each token's row among them.
   int64_t distinct = given("distinct").count();
   const void* projected = given("projected").optional(dtype, distinct * directions * cell * hidden);
@@ -84,7 +85,7 @@ struct RecurrentBackward : RecurrentScan {
   // [count, D, grad_width], which may be the tape. It starts with the projection's gradient. The
   // recurrent product's is the same but for the last gate, which is the last of the kGradients.
   int64_t grad_width = given("grad_gates").shape[1];
-  void* grad_gates = given("grad_gates").buffer(dtype, sites * grad_width);
+  void* grad_gates = given("grad_gates").buffer(dtype, sites* grad_width);
 };
 
 }  // namespace ash

@@ -36,7 +36,8 @@ class Tensors {
  public:
   static void learn(const py::type& tensor) {
     type_ = reinterpret_cast<PyTypeObject*>(tensor.ptr());
-    exchange_ = tensor.attr("__dlpack_c_exchange_api__").cast<py::capsule>().get_pointer<Exchange>();
+    exchange_ =
+        tensor.attr("__dlpack_c_exchange_api__").cast<py::capsule>().get_pointer<Exchange>();
     if (exchange_->major != 1 || !exchange_->describe) {
       throw py::import_error("this torch lacks DLPack 1's exchange interface");
     }
@@ -44,7 +45,8 @@ class Tensors {
 
   // Every tensor must be on the device of `like`, which must be of this kind.
   Tensors(py::handle like, int device_kind) : like_(describe(like.ptr())) {
-    if (like_.device_kind != device_kind) throw py::value_error("this kernel is for another device");
+    if (like_.device_kind != device_kind)
+      throw py::value_error("this kernel is for another device");
   }
 
   DType dtype() const { return like_.dtype(); }

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Literal
 
-import torch
 from torch import nn
 
 from adversharing.blocks.adversary import Adversary, Verdict
@@ -18,6 +17,23 @@ from adversharing.blocks.samples import Samples
 Objective = str | Callable[[int, int], nn.Module]
 DEFAULT_OBJECTIVE = "confusion+mmd"
 DEFAULT_BOUND = 0.5
+OBJECTIVES: dict[str, Callable[..., nn.Module]] = {
+    "confusion": Confusion,
+    "reversal": Reversal,
+    "cdan": Conditional,
+    "mmd": MMD,
+    "coral": Coral,
+}
+
+
+def listed(objective: Objective | Sequence[Objective]) -> list[Objective]:
+    """The objectives that this argument names, checked."""
+    if isinstance(objective, str):
+        objective = objective.split("+")
+    chosen = list(objective) if isinstance(objective, Sequence) else [objective]
+    if not chosen or any(isinstance(name, str) and name not in OBJECTIVES for name in chosen):
+        raise ValueError(f"objective is {chosen}; expected one or more of {list(OBJECTIVES)}")
+    return chosen
 
 
 class DomainAdversary(Adversary):
@@ -49,21 +65,11 @@ class DomainAdversary(Adversary):
         bound: float | Literal["auto"] | None = "auto",
         classes: int | None = None,
     ) -> None:
-        if isinstance(objective, str):
-            objective = objective.split("+")
-        chosen = list(objective) if isinstance(objective, Sequence) else [objective]
+        chosen = listed(objective)
         if bound == "auto":
             bound = None if chosen == ["reversal"] else DEFAULT_BOUND
         super().__init__(dim, domains, weight=weight, scale=scale, bound=bound, balanced=balanced)
-        named: dict[str, Callable[[int, int], nn.Module]] = {
-            "confusion": Confusion,
-            "reversal": Reversal,
-            "cdan": partial(Conditional, classes=classes or 0),
-            "mmd": MMD,
-            "coral": Coral,
-        }
-        if not chosen or any(isinstance(name, str) and name not in named for name in chosen):
-            raise ValueError(f"objective is {chosen}; expected one or more of {list(named)}")
+        named = {**OBJECTIVES, "cdan": partial(Conditional, classes=classes or 0)}
         if "cdan" in chosen and not classes:
             raise ValueError("the 'cdan' objective needs classes=, the number of classes")
         makers = [named[name] if isinstance(name, str) else name for name in chosen]
@@ -72,5 +78,5 @@ class DomainAdversary(Adversary):
     def judge(self, samples: Samples) -> Verdict:
         verdicts = [objective(samples) for objective in self.objectives]
         guesses = [verdict.logits for verdict in verdicts if verdict.logits is not None]
-        loss = torch.stack([verdict.loss for verdict in verdicts]).sum()
+        loss = sum((verdict.loss for verdict in verdicts[1:]), verdicts[0].loss)
         return Verdict(loss, guesses[0] if guesses else None)

@@ -1,11 +1,12 @@
 """One batch, as an objective sees it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
 from adversharing.functional import reverse_gradient
+from adversharing.ops.standardise import moments
 
 
 @dataclass
@@ -20,45 +21,46 @@ class Samples:
     condition: Tensor | None
     scale: float | Tensor
     balanced: bool
+    _means: Tensor | None = field(default=None, init=False, repr=False)
 
     def pooled(self, *, reverse: bool = False) -> Tensor:
         """`[batch, dim]` means in at least fp32, whose gradient is multiplied by `±scale`."""
-        x, wide = self.features, self.member.dtype
-        if x.dim() == 2:
-            x = (x if self.mask is None else torch.where(self.mask.any(1, keepdim=True), x, 0)).to(
-                wide
-            )
-        elif self.mask is None:
-            x = x.sum(1, dtype=wide) / max(x.shape[1], 1)
-        else:
-            total = torch.where(self.mask[..., None], x, 0).sum(1, dtype=wide)
-            x = total / self.mask.sum(1, keepdim=True).clamp(min=1)
-        x = reverse_gradient(x, self.scale)
+        means = self._pool() if self._means is None else self._means
+        if torch.is_grad_enabled():
+            self._means = means
+        if not reverse and isinstance(self.scale, float) and self.scale == 1:
+            return means
+        x = reverse_gradient(means, self.scale)
         return x if reverse else reverse_gradient(x)
+
+    def _pool(self) -> Tensor:
+        x, mask, wide = self.features, self.mask, self.member.dtype
+        if x.dim() == 2:
+            return (x if mask is None else torch.where(mask.any(1, keepdim=True), x, 0)).to(wide)
+        if mask is None:
+            return x.sum(1, dtype=wide) / max(x.shape[1], 1)
+        total = torch.where(mask[..., None], x, 0).sum(1, dtype=wide)
+        return total / mask.sum(1, keepdim=True).clamp(min=1)
 
     def moments(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and variance of `[batch, dim]` over the samples that count."""
-        share = self.member.sum(1, keepdim=True) / self.member.sum().clamp(min=1)
-        mean = (x * share).sum(0)
-        return mean, ((x - mean).square() * share).sum(0)
-
-    @staticmethod
-    def standardise(x: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
-        """Against standardised features the encoder cannot win by shifting or scaling them all."""
-        # The floor keeps nearly dead features from being blown up into noise.
-        return (x - mean) * (variance + 0.01 * variance.mean() + 1e-12).rsqrt()
+        return moments(x, self.member)
 
     def counts(self) -> Tensor:
         """`[domains]`: how many samples each has."""
         return self.member.sum(0)
 
+    def weights(self) -> Tensor:
+        """`[batch]`, summing to 1. If `balanced`, each domain present has an equal share."""
+        member = self.member / self.counts().clamp(min=1) if self.balanced else self.member
+        weights = member.sum(1)
+        return weights / weights.sum().clamp(min=1)
+
     def mean(self, losses: Tensor) -> Tensor:
-        """The mean of `[batch]` losses; if `balanced`, each domain present counts equally."""
-        weights = (self.member / self.counts().clamp(min=1) if self.balanced else self.member).sum(
-            1
-        )
-        return (losses * weights).sum() / weights.sum().clamp(min=1)
+        """The mean of `[batch]` losses, by `weights`."""
+        return (losses * self.weights()).sum()
 
     def cross_entropy(self, logits: Tensor) -> Tensor:
         """The `mean` loss of `[batch, domains]` guesses."""
-        return self.mean(-(logits.to(self.member.dtype).log_softmax(1) * self.member).sum(1))
+        targets = self.member * self.weights().unsqueeze(1).neg()
+        return (logits.log_softmax(1, dtype=targets.dtype) * targets).sum()

@@ -6,15 +6,14 @@ from typing import Literal, cast
 
 import torch
 from torch import Tensor, nn
-from torch.optim.adam import adam
 
-from adversharing.blocks import pair_critics
 from adversharing.blocks.adversary import Adversary, Verdict
 from adversharing.blocks.names import Names
-from adversharing.blocks.pair_critics import Layers
 from adversharing.blocks.ramp import Ramp
 from adversharing.blocks.samples import Samples
-from adversharing.ops.checks import check_factor, full_precision
+from adversharing.ops.checks import check_factor
+from adversharing.ops.optimizers import adam_step
+from adversharing.ops.pair_critics import Pairing, criticise, spectrally_normalised
 from adversharing.ops.registry import is_plain, never_compiled
 
 Lipschitz = Literal["penalty", "clip", "spectral"]
@@ -140,87 +139,54 @@ class WassersteinCritic(Adversary):
             zero = x[:0].sum()
             return Verdict(zero if zero.requires_grad else self._idle(zero), distance=zero.detach())
 
-        indices = torch.tensor(pairs, device=x.device)
-        parts = [
-            cast(_Weights, layer[i])
-            for layer in (self.inner, self.bias, self.outer)
-            for i in trunks
-        ]
-        with full_precision(x):
-            if self.critic_steps and self.training and torch.is_grad_enabled():
-                self._train(parts, trunks, x.detach(), samples.member, width, indices)
-            layers = self._layers([part.value for part in parts], trunks, x.dtype)
-            return self._verdict(layers, x, samples.member, width, indices, not self.critic_steps)
+        pairing = Pairing(
+            samples.member,
+            torch.tensor(pairs, device=x.device),
+            width,
+            self.penalty_weight if self.lipschitz == "penalty" else 0.0,
+            self.two_sided,
+            self.shared,
+        )
+        layers = [cast(list[_Weights], list(m)) for m in (self.inner, self.bias, self.outer)]
+        parts = [layer[i] for layer in layers for i in trunks]
+        if self.critic_steps:
+            if self.training and torch.is_grad_enabled():
+                self._train(parts, trunks, x.detach(), pairing)
+            pairing = pairing._replace(penalty_weight=0.0)
+        values = [part.value for part in parts]
+        loss, distance = criticise(x, self._bounded(values, trunks, x.dtype), pairing)
+        return Verdict(loss, distance=distance.detach())
 
     @staticmethod
     def _idle(zero: Tensor) -> Tensor:
         """A zero that can be backpropagated even though the features cannot."""
         return zero + torch.zeros_like(zero, requires_grad=torch.is_grad_enabled())
 
-    def _layers(self, values: list[Tensor], trunks: list[int], dtype: torch.dtype) -> Layers:
+    def _bounded(self, values: list[Tensor], trunks: list[int], dtype: torch.dtype) -> list[Tensor]:
+        """The weights as the critics use them."""
         if self.lipschitz == "clip" and self.training:
             with torch.no_grad():
                 for value in values:
                     value.clamp_(-self.clip, self.clip)
-        n = len(trunks)
-        inner, bias, outer = (torch.stack(values[i * n : (i + 1) * n]) for i in range(3))
-        stacked = [inner, bias, outer.flatten(0, 1)]
-        if self.lipschitz == "clip" and not self.training:
-            stacked = [tensor.clamp(-self.clip, self.clip) for tensor in stacked]
-        layers = Layers(*(tensor.to(dtype) for tensor in stacked))
+        elif self.lipschitz == "clip":
+            values = [value.clamp(-self.clip, self.clip) for value in values]
+        values = [value if value.dtype == dtype else value.to(dtype) for value in values]
         if self.lipschitz != "spectral":
-            return layers
-        directions = [self.directions[i] for i in trunks]
-        return pair_critics.spectrally_normalised(layers, directions, self.training)
-
-    def _verdict(
-        self, layers: Layers, x: Tensor, member: Tensor, width: int, pairs: Tensor, learning: bool
-    ) -> Verdict:
-        evaluate = pair_critics.shared if self.shared else pair_critics.separate
-        penalised = learning and self.lipschitz == "penalty"
-        rows = pair_critics.draw(member, width)
-        distance, penalty = evaluate(layers, x, rows, pairs, penalised, self.two_sided)
-        loss = -distance if penalty is None else self.penalty_weight * penalty - distance
-        return Verdict(loss, distance=distance.detach())
+            return values
+        return spectrally_normalised(values, [self.directions[i] for i in trunks], self.training)
 
     @never_compiled
-    def _train(
-        self,
-        parts: list[_Weights],
-        trunks: list[int],
-        x: Tensor,
-        member: Tensor,
-        width: int,
-        pairs: Tensor,
-    ) -> None:
+    def _train(self, parts: list[_Weights], trunks: list[int], x: Tensor, pairing: Pairing) -> None:
+        values = [part.value.detach().requires_grad_() for part in parts]
+        means, squares = [part.mean for part in parts], [part.square for part in parts]
+        steps = [part.steps.float() for part in parts]
         for _ in range(self.critic_steps):
-            values = [part.value.detach().requires_grad_() for part in parts]
-            loss = self._verdict(
-                self._layers(values, trunks, x.dtype), x, member, width, pairs, True
-            ).loss
+            loss, _ = criticise(x, self._bounded(values, trunks, x.dtype), pairing)
             # An overflow under loss scaling may cost a step, but must not poison Adam's state.
-            grads = [
-                grad.nan_to_num_(0, 0, 0).contiguous() for grad in torch.autograd.grad(loss, values)
-            ]
-            with torch.no_grad():
-                adam(
-                    values,
-                    grads,
-                    [part.mean for part in parts],
-                    [part.square for part in parts],
-                    [],
-                    [part.steps.float() for part in parts],
-                    fused=True,
-                    amsgrad=False,
-                    beta1=0.9,
-                    beta2=0.999,
-                    lr=self.critic_lr,
-                    weight_decay=0.0,
-                    eps=1e-8,
-                    maximize=False,
-                )
-                for part in parts:
-                    part.steps += 1
+            grads = [g.nan_to_num_(0, 0, 0).contiguous() for g in torch.autograd.grad(loss, values)]
+            adam_step(values, grads, means, squares, steps, self.critic_lr)
+        for part in parts:
+            part.steps += self.critic_steps
 
 
 def _pairs(domains: Names, sources: Sequence[str | int] | str | None) -> list[tuple[int, int]]:

@@ -14,7 +14,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, field_validator
 from torch import Tensor, nn
 
 from adversharing import AttentionSum, BiLSTM, DomainAdversary, GridOutput, SharedEncoderGrid
-from adversharing.blocks.domain_adversary import DEFAULT_BOUND, DEFAULT_OBJECTIVE
+from adversharing.blocks.domain_adversary import DEFAULT_BOUND, DEFAULT_OBJECTIVE, listed
 from adversharing.models.dropout import Dropout
 from adversharing.models.embeddings import Bags, SparseTable, embed_bags, pad, text_norms
 from adversharing.models.pretrained import PretrainedEncoder
@@ -60,8 +60,7 @@ class IntentArchitecture(Settings):
     @field_validator("objective")
     @classmethod
     def _is_known(cls, objective: str) -> str:
-        with torch.random.fork_rng([]):
-            DomainAdversary(1, 2, objective=objective, classes=1)
+        listed(objective)
         return objective
 
     @property

@@ -134,12 +134,16 @@ def pool_backward(
 
     if wants_x:
         grads.append(native.empty(x, batch, time, dim))
-        through = grads[1].flatten(0, 1) if tokens.real is None else native.empty(x, tokens.count, dim)
+        through = (
+            grads[1].flatten(0, 1) if tokens.real is None else native.empty(x, tokens.count, dim)
+        )
         products.append(Product(through, [(grad_keys, weight.contiguous())]))
     if wants_weight:
         grads += [weight.new_empty(key_dim, dim), weight.new_empty(key_dim)]
         products.append(Product(grads[-2], [(grad_keys.t(), tokens.rows())], None, grads[-1]))
     multiply(products, x)
     if wants_x:
-        native.run("AttentionSumSpread", x, **tokens.arguments, through_keys=through, grad_x=grads[1])
+        native.run(
+            "AttentionSumSpread", x, **tokens.arguments, through_keys=through, grad_x=grads[1]
+        )
     return grads

@@ -62,18 +62,21 @@ def fake_rows(x: Tensor, *, static: bool) -> Any:
     return x.shape[0] * x.shape[1] if static else torch.library.get_ctx().new_dynamic_size()
 
 
+def is_last_backward() -> bool:
+    """Whether the backward pass now running frees its graph, and builds none."""
+    return not (
+        torch.is_grad_enabled()
+        or torch._C._autograd._get_current_graph_task_keep_graph()
+        or forward_ad._current_level >= 0
+    )
+
+
 def take_over(ctx: Any, saved: Tensor, *grads: Tensor | None) -> bool:
     """Whether a backward pass may overwrite a tensor that its forward pass made and saved.
 
     It may if it is that tensor's last reader, which saves it as much memory again.
     """
-    last = (
-        is_plain(saved, *grads)
-        and hasattr(ctx, "was_direct")
-        and not torch.is_grad_enabled()
-        and not torch._C._autograd._get_current_graph_task_keep_graph()
-        and forward_ad._current_level < 0
-    )
+    last = is_plain(saved, *grads) and hasattr(ctx, "was_direct") and is_last_backward()
     if last:  # If this pass fails halfway, a second attempt must not read what it left.
         torch.autograd.graph.increment_version(saved)
     return last
@@ -150,7 +153,9 @@ def define(
     # Skipping the dispatcher and setup_context's argument binding saves some 30 µs a call.
     direct = direct_apply(function(forward=forward_directly))
     # torch.func refuses an op's registered derivative, but accepts this.
-    transformable = function(forward=lambda *args: _as_outputs(op(*args)), setup_context=setup_context)
+    transformable = function(
+        forward=lambda *args: _as_outputs(op(*args)), setup_context=setup_context
+    )
 
     def call(*args: Any) -> Any:
         if torch.compiler.is_compiling() and not torch._C._are_functorch_transforms_active():

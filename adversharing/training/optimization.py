@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from adversharing.models.embeddings import SparseTable
 from adversharing.models.pretrained import PretrainedEncoder
+from adversharing.ops.optimizers import adam_step, sgd_step, total_norm
 from adversharing.training.settings import TrainingSettings
 
 _WARM_UP = 0.05  # of all steps
@@ -14,23 +15,22 @@ class Optimization:
     def __init__(self, model: nn.Module, settings: TrainingSettings, total_steps: int) -> None:
         self.settings, self.total_steps = settings, total_steps
         tables = {m.weight for m in model.modules() if isinstance(m, SparseTable)}
-        self.parameters = [p for p in model.parameters() if p.requires_grad]
-        self.tables = [p for p in self.parameters if p in tables]
+        trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
         pretrained = {
             p for m in model.modules() if isinstance(m, PretrainedEncoder) for p in m.parameters()
         }
-        groups = [
-            [p for p in self.parameters if p not in tables and p not in pretrained],
-            [p for p in self.parameters if p in pretrained],
-        ]
-        kind = {"adamw": torch.optim.AdamW, "adam": torch.optim.Adam, "sgd": torch.optim.SGD}
-        self.optimizer: torch.optim.Optimizer = kind[settings.optimizer](
-            [{"params": group} for group in groups if group],
-            lr=settings.learning_rate,
-            weight_decay=settings.weight_decay,
-            fused=True,
-        )
-        self.squares = [table.new_zeros(len(table)) for table in self.tables]
+        self.parameters, self.tables = trained, [name for name, p in trained.items() if p in tables]
+        self.groups: dict[float, list[str]] = {}
+        self.memory: dict[str, dict[str, Tensor]] = {"mean": {}, "square": {}, "steps": {}}
+        for name, p in trained.items():
+            if p in tables:
+                self.memory["square"][name] = p.new_zeros(len(p))
+                continue
+            rate = settings.encoder_learning_rate if p in pretrained else settings.learning_rate
+            self.groups.setdefault(rate, []).append(name)
+            if settings.optimizer != "sgd":
+                for kind, memory in self.memory.items():
+                    memory[name] = p.new_zeros(() if kind == "steps" else p.shape)
 
     @torch.no_grad()
     def step(self, number: int, halvings: int) -> float:
@@ -39,36 +39,40 @@ class Optimization:
         if settings.schedule == "linear":
             done = (number + 0.5) / self.total_steps
             factor = min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
-        for table in self.tables:
-            if table.grad is not None and table.grad.is_sparse:
-                table.grad = table.grad.coalesce()
-        grads = [
-            p.grad.values() if p.grad.is_sparse else p.grad
-            for p in self.parameters
-            if p.grad is not None
-        ]
-        norm = float(nn.utils.get_total_norm(grads, foreach=True)) if grads else 0.0
+        grads: dict[str, Tensor] = {}
+        for name, parameter in self.parameters.items():
+            if (grad := parameter.grad) is not None:
+                grads[name] = grad.coalesce() if grad.is_sparse else grad
+                parameter.grad = None
+        norm = total_norm([grad.values() if grad.is_sparse else grad for grad in grads.values()])
         if norm < torch.inf:
             excess = max(1.0, norm / settings.clip)
-            # As under a GradScaler, the fused step divides by this on its own pass over memory.
-            self.optimizer.grad_scale = self.parameters[0].new_tensor(excess)  # type: ignore[attr-defined]
-            rates = settings.learning_rate, settings.encoder_learning_rate
-            for group, rate in zip(self.optimizer.param_groups, rates, strict=False):
-                group["lr"] = rate * factor
-            self.optimizer.step()
-            for table, squares in zip(self.tables, self.squares, strict=True):
-                if table.grad is not None:
+            for rate, group in self.groups.items():
+                if own := {name: grads[name] for name in group if name in grads}:
+                    self._step_dense(own, excess, rate * factor)
+            for name in self.tables:
+                if name in grads:
                     self._step_rows(
-                        table, table.grad, excess, squares, settings.table_learning_rate * factor
+                        name, grads[name], excess, settings.table_learning_rate * factor
                     )
-        for parameter in self.parameters:
-            parameter.grad = None
         return norm
 
-    def _step_rows(
-        self, table: Tensor, grad: Tensor, excess: float, squares: Tensor, rate: float
-    ) -> None:
+    def _step_dense(self, grads: dict[str, Tensor], excess: float, rate: float) -> None:
+        """Clipping takes no pass over memory of its own."""
+        tensors = [self.parameters[name] for name in grads], list(grads.values())
+        kind, decay = self.settings.optimizer, self.settings.weight_decay
+        if kind == "sgd":
+            sgd_step(*tensors, rate / excess, decay * excess)
+            return
+        means, squares, steps = ([kept[name] for name in grads] for kept in self.memory.values())
+        decoupled = kind == "adamw"
+        adam_step(
+            *tensors, means, squares, steps, rate, decay=decay, decoupled=decoupled, divisor=excess
+        )
+
+    def _step_rows(self, name: str, grad: Tensor, excess: float, rate: float) -> None:
         """Adagrad keeps one number for each row, so its state is small beside the table."""
+        table, squares = self.parameters[name], self.memory["square"][name]
         if grad.is_sparse:
             rows, grad = grad.indices()[0], grad.values()
         else:
@@ -82,19 +86,13 @@ class Optimization:
         table.index_copy_(0, rows, table.index_select(0, rows).add_(grad, alpha=-rate / excess))
 
     def state(self) -> dict[str, Tensor]:
-        by_parameter = self.optimizer.state_dict()["state"] | {
-            "table": dict(enumerate(self.squares))
-        }
         return {
-            f"{i}.{key}": value for i, state in by_parameter.items() for key, value in state.items()
+            f"{name}.{kind}": value
+            for kind, memory in self.memory.items()
+            for name, value in memory.items()
         }
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
-        by_parameter: dict[int, dict[str, Tensor]] = {}
+        own = self.state()
         for name, value in tensors.items():
-            index, key = name.split(".")
-            if index == "table":
-                self.squares[int(key)].copy_(value)
-            else:
-                by_parameter.setdefault(int(index), {})[key] = value
-        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": by_parameter})
+            own[name].copy_(value)

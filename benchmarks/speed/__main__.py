@@ -19,6 +19,7 @@ SUITES = [
     "attention_sum",
     "recurrent",
     "reverse_gradient",
+    "domain_adversary",
     "wasserstein_critic",
     "intent",
     "chat",

@@ -1,7 +1,7 @@
 """`WassersteinCritic` with its penalty over all pairs of five domains, forward and backward."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -55,13 +55,14 @@ def _case(setup: Setup, batch: int, dim: int) -> Case:
     def backward(loss: Tensor, model: nn.Module) -> list[Tensor]:
         return [loss, torch.autograd.grad(loss, [x, *model.parameters()])[0]]
 
+    contenders = {
+        OURS: lambda: backward(ours(x, domain).loss, ours),
+        "loop over pairs": lambda: backward(loop(x, domain, ours.penalty_weight), loop),
+    }
     # Fresh critics' slopes are under 1, so the penalty's random points cannot part the results.
-    return Case(
-        "WassersteinCritic",
-        f"{batch}x{dim}",
-        {
-            OURS: lambda: backward(ours(x, domain).loss, ours),
-            "loop over pairs": lambda: backward(loop(x, domain, ours.penalty_weight), loop),
-        },
-        operations=2 * batch * (_DOMAINS - 1) * dim * max(64, dim // 2) * 4,
-    )
+    # They are timed with slopes over 1, where no point's penalty can be skipped.
+    results: dict[str, Sequence[Tensor]] = {name: work() for name, work in contenders.items()}
+    for parameter in (*ours.parameters(), *loop.parameters()):
+        parameter.data *= 4
+    operations = 2 * batch * (_DOMAINS - 1) * dim * max(64, dim // 2) * 4
+    return Case("WassersteinCritic", f"{batch}x{dim}", contenders, results, operations=operations)

@@ -1,4 +1,4 @@
-// exp, tanh and sigmoid on vectors, right to a few units in the last place. NaN passes through.
+// Activations on vectors, right to a few units in the last place. NaN passes through.
 #pragma once
 
 #include "cpu/simd.h"
@@ -64,6 +64,17 @@ template <class V>
 ASH_INLINE V sigmoid(V x) {
   const Exponential<V> e(clamp(-x, kExpLimit<V>));
   return 1 / (e.power * e.rest + (e.power + 1));
+}
+
+// `value` where a ReLU lets this input through, and otherwise zero.
+template <class V>
+ASH_INLINE V where_active(V input, V value) {
+  return input <= 0 ? V{} : value;
+}
+
+template <class V>
+ASH_INLINE V relu(V x) {
+  return where_active(x, x);
 }
 
 ASH_END_ISA

@@ -56,7 +56,8 @@ struct Pairs {
   }
 
   static ASH_INLINE V across(V first, V second) {
-    const Words interleaved = (Words{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}) * 0x10001;
+    const Words interleaved =
+        (Words{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}) * 0x10001;
     return (V)_mm512_permutexvar_epi16((__m512i)(interleaved + (16 << 16)),
                                        (__m512i)_mm512_cvtne2ps_pbh((__m512)second, (__m512)first));
   }
@@ -88,12 +89,17 @@ struct Range {
 // Copies lines of a matrix that each lie at one depth, as rows of words that are `pitch` apart.
 template <class Word>
 void copy_across(const Matrix& from, Range depth, Range span, typename Word::A* to, int64_t pitch) {
+  constexpr int kAhead = 16;  // lines; the processor does not foresee such long strides
   dispatch_within<typename Word::A>(from.dtype, [&](auto element) {
     using T = decltype(element);
     for (int64_t k = 0; k < depth.size; k += Word::kDepth, to += pitch) {
       const bool paired = Word::kDepth == 2 && k + 1 < depth.size;
       const T* first = from.line<T>(depth.begin + k) + span.begin;
       const T* second = from.line<T>(depth.begin + k + paired) + span.begin;
+      for (int64_t soon = k + kAhead; soon < std::min(depth.size, k + kAhead + Word::kDepth);
+           ++soon) {
+        prefetch(from.line<T>(depth.begin + soon) + span.begin, span.size);
+      }
       for_vectors<T>(span.size, [&](int64_t i, auto lanes) {
         const Vector<T> next = paired ? lanes.load(second + i) : Vector<T>{};
         kWhole.store(to + i, Word::across(lanes.load(first + i), next));
@@ -184,7 +190,8 @@ struct RightBlock {
       typename Word::V square[L];
       const T* line = from + k;
       ASH_UNROLL
-      for (int i = 0; i < L; ++i, line += i < lines ? apart : 0) square[i] = Word::along(line, left);
+      for (int i = 0; i < L; ++i, line += i < lines ? apart : 0)
+        square[i] = Word::along(line, left);
       transpose(square, std::make_index_sequence<L>{});
       ASH_UNROLL
       for (int i = 0; i < L; ++i, to += pitch) {

@@ -87,7 +87,8 @@ void run_task(const Task& task) {
                                   : p.out.line<A>(own.begin + i) + columns.begin;
         }
         if (few) {
-          multiply_unpacked<A>({term.a, own, depth, memory.left.data}, term.b, depth, columns, target);
+          multiply_unpacked<A>({term.a, own, depth, memory.left.data}, term.b, depth, columns,
+                               target);
         } else {
           multiply({term.a, own, depth, memory.left.data}, right, target);
         }

@@ -1,7 +1,5 @@
 #include "recurrent.h"
 
-#include <numeric>
-
 #include "cpu/activations.h"
 #include "cpu/tiles.h"
 

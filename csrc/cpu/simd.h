@@ -5,10 +5,12 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <limits>
 #include <memory>
 #include <new>
+#include <numeric>
 #include <utility>
 #include <vector>
 
@@ -196,6 +198,12 @@ ASH_INLINE void for_vectors(int64_t size, Body body) {
   int64_t index = 0;
   for (; index + kLanes<T> <= size; index += kLanes<T>) body(index, kWhole);
   if (index < size) body(index, Lanes<true>{static_cast<int>(size - index)});
+}
+
+template <class T>
+ASH_INLINE void prefetch(const T* from, int64_t size) {
+  for (int64_t i = 0; i < size; i += 64 / sizeof(T)) __builtin_prefetch(from + i);
+  __builtin_prefetch(from + size - 1);
 }
 
 template <int kShift, class V, std::size_t... kLane>

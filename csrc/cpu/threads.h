@@ -16,11 +16,13 @@ inline int32_t (*torch_parallel_for)(int64_t, int64_t, int64_t, void (*)(int64_t
                                      void*);
 inline int32_t (*torch_get_num_threads)(uint32_t*);
 
+inline thread_local bool is_in_parallel = false;
+
 // How many threads are worth waking for this many cycles of work.
 inline int64_t threads_for(double cycles) {
   constexpr double kCyclesPerThread = 16384;
   uint32_t available = 1;
-  torch_get_num_threads(&available);
+  if (!is_in_parallel) torch_get_num_threads(&available);
   return static_cast<int64_t>(std::clamp<double>(cycles / kCyclesPerThread, 1, available));
 }
 
@@ -47,6 +49,10 @@ void parallel(int64_t tasks, int64_t threads, Body body) {
   }
   const auto drain = [](int64_t own, int64_t, void* context) {
     Queue& queue = *static_cast<Queue*>(context);
+    struct Mark {
+      Mark() { is_in_parallel = true; }
+      ~Mark() { is_in_parallel = false; }
+    } mark;
     for (size_t i = 0; i < queue.stretches.size(); ++i) {
       Stretch& stretch = queue.stretches[(own + i) % queue.stretches.size()];
       for (int64_t task; stretch.next < stretch.end && (task = stretch.next++) < stretch.end;) {

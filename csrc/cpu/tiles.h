@@ -40,7 +40,8 @@ __attribute__((noinline)) void multiply_tile(const LeftBlock<Word>& a, int64_t t
     ASH_UNROLL
     for (int i = 0; i < R; ++i) {
       ASH_UNROLL
-      for (int j = 0; j < C; ++j) sums[i][j] = Word::multiply_add(sums[i][j], rows[i] + k, loaded[j]);
+      for (int j = 0; j < C; ++j)
+        sums[i][j] = Word::multiply_add(sums[i][j], rows[i] + k, loaded[j]);
     }
   }
   const Lanes<true> edge{int(panel.size) - (C - 1) * L};

@@ -1,13 +1,13 @@
 """Domain confusion (Tzeng et al. 2015)."""
 
-import math
-
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear
 
 from adversharing.blocks.adversary import Verdict
 from adversharing.blocks.samples import Samples
+from adversharing.ops.confusion import confusion
+from adversharing.ops.registry import is_plain
+from adversharing.ops.standardise import Absent
 
 
 class Confusion(nn.Module):
@@ -31,35 +31,27 @@ class Confusion(nn.Module):
         self.seen.zero_()
 
     def forward(self, samples: Samples) -> Verdict:
-        x = self._standardised(samples)
-        parameters = [self.hidden.weight, self.hidden.bias, self.output.weight, self.output.bias]
-        logits = _guess(x.detach(), parameters)
-        fooled = _guess(x, [parameter.detach() for parameter in parameters]).to(x.dtype)
-        from_uniform = -torch.log_softmax(fooled, 1).mean(1) - math.log(fooled.shape[1])
-        return Verdict(samples.cross_entropy(logits) + samples.mean(from_uniform), logits)
+        x, hidden, output = samples.pooled(), self.hidden, self.output
+        network = hidden.weight, hidden.bias, output.weight, output.bias
+        absent = self._absent(samples, x)
+        return Verdict(*confusion(x, network, samples.member, samples.weights(), absent))
 
-    def _standardised(self, samples: Samples) -> Tensor:
+    def _absent(self, samples: Samples, x: Tensor) -> Absent | None:
         """Standardising a batch of one domain by itself would erase what sets it apart.
 
         So such a batch is joined by the other domains' moments, remembered from their own batches.
         """
-        x, present = samples.pooled(), samples.counts() > 0
-        mean, variance = samples.moments(x)
+        present = samples.counts() > 0
+        if x.is_cpu and is_plain(present) and sum(present.tolist()) != 1:
+            return None
         alone = present & (present.sum() == 1)
         others = self.seen & ~present & alone.any()
-        share = others.to(x.dtype)[:, None] / (1 + others.sum())
-        means, variances = self.remembered.to(x.dtype).clone().unbind(1)
-        own = 1 - share.sum()
-        centre = own * mean + (share * means).sum(0)
-        spread = own * (variance + (mean - centre).square())
-        spread = spread + (share * (variances + (means - centre).square())).sum(0)
+        absent = Absent(
+            others.to(x.dtype) / (1 + others.sum()), self.remembered.to(x.dtype).clone()
+        )
         if self.training and not torch._C._are_functorch_transforms_active():
-            now = torch.stack([mean, variance]).detach().to(self.remembered.dtype)
+            now = torch.stack(samples.moments(x.detach())).to(self.remembered.dtype)
             fresh = alone & now.isfinite().all()
             self.remembered.copy_(torch.where(fresh[:, None, None], now, self.remembered))
             self.seen |= fresh
-        return samples.standardise(x, centre, spread)
-
-
-def _guess(x: Tensor, parameters: list[Tensor]) -> Tensor:
-    return linear(linear(x.to(parameters[0].dtype), *parameters[:2]).relu(), *parameters[2:])
+        return absent

@@ -6,6 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from adversharing.ops import native
+from adversharing.ops.checks import full_precision
+from adversharing.ops.fused_loss import Outputs, fused_loss
+
 
 class Layers(NamedTuple):
     """Critic p is `outer[p] · relu(inner[p] x + bias[p])`. A last bias would cancel out."""
@@ -17,11 +21,23 @@ class Layers(NamedTuple):
     """`[pairs, hidden]`."""
 
 
-class Draw(NamedTuple):
-    """A batch arranged by domain, in random order."""
+class Pairing(NamedTuple):
+    """A batch's domains, and what is asked of their critics."""
 
     member: Tensor
     """`[batch, domains]`."""
+    pairs: Tensor
+    """`[pairs, 2]`."""
+    width: int
+    """At least the largest domain's count."""
+    penalty_weight: float
+    two_sided: bool
+    shared: bool
+
+
+class Draw(NamedTuple):
+    """A batch arranged by domain, in random order."""
+
     counts: Tensor
     table: Tensor
     """`[domains, width]`: each domain's samples, repeated until the row is full."""
@@ -29,16 +45,61 @@ class Draw(NamedTuple):
     """`[batch]`: for each sample, how far towards its partner the slope is measured."""
 
 
-def draw(member: Tensor, width: int) -> Draw:
-    """`width` is at least the largest domain's count."""
-    batch, domains = member.shape
-    noise = torch.rand(2, batch, device=member.device)
-    counts = member.sum(0).long()
+def criticise(x: Tensor, critics: Sequence[Tensor], pairing: Pairing) -> Outputs:
+    """Returns `penalty_weight * penalty - distance` and the distance, both summed over pairs.
+
+    `critics` holds each trunk's `inner`, then each one's `bias`, then each one's `outer`.
+    """
+    noise = torch.rand(2, x.shape[0], device=x.device, dtype=x.dtype)
+
+    def kernel(
+        x: Tensor, critics: list[Tensor], grad_x: Tensor | None, grads: list[Tensor] | None
+    ) -> Outputs:
+        loss, distance = x.new_empty(()), x.new_empty(())
+        native.run(
+            "PairCritics",
+            x,
+            **pairing._asdict(),
+            x=x,
+            critics=critics,
+            noise=noise,
+            loss=loss,
+            distance=distance,
+            grad_x=grad_x,
+            grads=grads,
+        )
+        return loss, distance
+
+    def plain(x: Tensor, *critics: Tensor) -> Outputs:
+        return reference(x, critics, pairing, noise)
+
+    if pairing.shared:
+        return plain(x, *critics)
+    return fused_loss(kernel, plain, x, critics, pairing.member)
+
+
+def reference(x: Tensor, critics: Sequence[Tensor], pairing: Pairing, noise: Tensor) -> Outputs:
+    """The specification. `noise` is uniform, `[2, batch]`."""
+    evaluate = _shared if pairing.shared else _separate
+    with full_precision(x):
+        distance, penalty = evaluate(_stacked(critics), x, _draw(pairing, noise), pairing)
+    return -distance if penalty is None else pairing.penalty_weight * penalty - distance, distance
+
+
+def _stacked(critics: Sequence[Tensor]) -> Layers:
+    n = len(critics) // 3
+    inner, bias, outer = (torch.stack(list(critics[i * n : (i + 1) * n])) for i in range(3))
+    return Layers(inner, bias, outer.flatten(0, 1))
+
+
+def _draw(pairing: Pairing, noise: Tensor) -> Draw:
+    member = pairing.member
+    (batch, domains), counts = member.shape, member.sum(0).long()
     domain = torch.where(member.sum(1) > 0, member.argmax(1), domains)
     order = (domain + noise[0] / 2).argsort()
-    within = torch.arange(width, device=member.device) % counts.clamp(min=1)[:, None]
+    within = torch.arange(pairing.width, device=member.device) % counts.clamp(min=1)[:, None]
     places = ((counts.cumsum(0) - counts)[:, None] + within).clamp(max=batch - 1)
-    return Draw(member, counts, order[places], noise[1].to(member.dtype))
+    return Draw(counts, order[places], noise[1])
 
 
 def _excess(layers: Layers, outer: Tensor, active: Tensor, two_sided: bool) -> Tensor:
@@ -50,10 +111,11 @@ def _excess(layers: Layers, outer: Tensor, active: Tensor, two_sided: bool) -> T
     return (excess if two_sided else excess.relu()).square()
 
 
-def separate(
-    layers: Layers, x: Tensor, rows: Draw, pairs: Tensor, penalty: bool, two_sided: bool
+def _separate(
+    layers: Layers, x: Tensor, rows: Draw, pairing: Pairing
 ) -> tuple[Tensor, Tensor | None]:
-    """The sums of distances and of penalties over `[pairs, 2]`, each with a critic of its own."""
+    """The sums of distances and of penalties over pairs that each have a critic of its own."""
+    pairs, two_sided = pairing.pairs, pairing.two_sided
     counts, table = rows.counts[pairs], rows.table[pairs]
     present = (counts > 0).all(1, keepdim=True)
     slot = torch.arange(table.shape[2], device=x.device)
@@ -65,7 +127,7 @@ def separate(
     ]
     signed = torch.cat([share[:, 0], -share[:, 1]], 1)
     distance = ((signed[:, None] @ before.relu())[:, 0] * layers.outer).sum()
-    if not penalty:
+    if not pairing.penalty_weight:
         return distance, None
 
     # The first layer is linear: its value at an interpolate is the interpolate of its values.
@@ -77,25 +139,26 @@ def separate(
     return distance, (_excess(layers, layers.outer[:, None], active, two_sided) * weights).sum()
 
 
-def shared(
-    layers: Layers, x: Tensor, rows: Draw, pairs: Tensor, penalty: bool, two_sided: bool
+def _shared(
+    layers: Layers, x: Tensor, rows: Draw, pairing: Pairing
 ) -> tuple[Tensor, Tensor | None]:
     """The same with one trunk: each sample passes through it once, however many pairs there are."""
-    (batch, domains), (first, second) = rows.member.shape, pairs.unbind(1)
+    member, pairs, two_sided = pairing.member, pairing.pairs, pairing.two_sided
+    (batch, domains), (first, second) = member.shape, pairs.unbind(1)
     present = (rows.counts[pairs] > 0).all(1)
     before = x @ layers.inner[0].T + layers.bias
-    share = rows.member / rows.counts.clamp(min=1)
+    share = member / rows.counts.clamp(min=1)
     means = share.T @ before.relu()
     gaps = means.index_select(0, first) - means.index_select(0, second)
     distance = (gaps * layers.outer * present[:, None]).sum()
-    if not penalty:
+    if not pairing.penalty_weight:
         return distance, None
 
     # Each sample measures one random pair that it is part of; the weights make the sum unbiased.
     numbers = torch.where(present, torch.arange(len(pairs), device=x.device), -1)
     pair_of = pairs.new_full((domains, domains), -1)
     pair_of = pair_of.index_put((first, second), numbers).index_put((second, first), numbers)
-    options = pair_of[rows.member.argmax(1)]
+    options = pair_of[member.argmax(1)]
     noise = torch.rand(batch, domains + 1, device=x.device)
     other = torch.where(options >= 0, noise[:, 1:], -1).argmax(1)
     partner = rows.table[
@@ -107,13 +170,18 @@ def shared(
     return distance, (_excess(layers, outer[None], active[None], two_sided)[0] * weights).sum()
 
 
-def spectrally_normalised(layers: Layers, directions: Sequence[Tensor], update: bool) -> Layers:
+def spectrally_normalised(
+    critics: Sequence[Tensor], directions: Sequence[Tensor], update: bool
+) -> list[Tensor]:
     """Divides each layer by its largest singular value, from one more power iteration."""
-    unit, inner = torch.nn.functional.normalize, layers.inner.detach()
-    right = unit(torch.stack(list(directions)).to(inner.dtype)[:, None] @ inner, dim=-1)
-    left = unit(right @ inner.mT, dim=-1)
+    layers, unit = _stacked(critics), torch.nn.functional.normalize
+    inner = layers.inner.detach()
+    with full_precision(inner):
+        right = unit(torch.stack(list(directions)).to(inner.dtype)[:, None] @ inner, dim=-1)
+        left = unit(right @ inner.mT, dim=-1)
+        largest = ((left @ layers.inner) * right).sum(-1, keepdim=True).clamp(min=1e-12)
     if update:
         for direction, value in zip(directions, left[:, 0], strict=True):
             direction.copy_(value)
-    largest = ((left @ layers.inner) * right).sum(-1, keepdim=True).clamp(min=1e-12)
-    return Layers(layers.inner / largest, layers.bias, unit(layers.outer, dim=-1))
+    outer = unit(layers.outer, dim=-1).unflatten(0, (len(directions), -1))
+    return [*(layers.inner / largest).unbind(), *layers.bias.unbind(), *outer.unbind()]

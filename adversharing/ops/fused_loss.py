@@ -1,0 +1,75 @@
+"""Losses whose CPU kernel works out their gradients along with their value."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from adversharing.ops import native
+from adversharing.ops.registry import direct_apply, is_last_backward, is_plain
+
+Outputs = tuple[Tensor, ...]
+Kernel = Callable[[Tensor, list[Tensor], Tensor | None, list[Tensor] | None], Outputs]
+"""Takes x, the parameters, and room for any of their gradients. Its first output is the loss."""
+Reference = Callable[..., Outputs]
+"""The same function of x and the parameters, in plain PyTorch."""
+
+
+def fused_loss(
+    kernel: Kernel, reference: Reference, x: Tensor, parameters: Sequence[Tensor], member: Tensor
+) -> Outputs:
+    """The reference serves all but a first derivative of the loss on plain CPU tensors."""
+    if not (
+        is_plain(x, member, *parameters)
+        and x.is_cpu
+        and forward_ad._current_level < 0
+        and all(parameter.dtype == x.dtype for parameter in parameters)
+    ):
+        return reference(x, *parameters)
+    if torch.is_grad_enabled():
+        return _apply(kernel, reference, x, *parameters)
+    return kernel(x.contiguous(), [parameter.contiguous() for parameter in parameters], None, None)
+
+
+class _FusedLoss(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, kernel: Kernel, reference: Reference, *inputs: Tensor) -> Outputs:
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*inputs)
+        (x, *parameters), wanted = [t.contiguous() for t in inputs], ctx.needs_input_grad[2:]
+        grad_x = native.empty(x, *x.shape) if wanted[0] else None
+        grads = [torch.empty_like(p) for p in parameters] if any(wanted[1:]) else None
+        ctx.reference, ctx.grads = reference, [grad_x, *(grads or [None] * len(parameters))]
+        return kernel(x, parameters, grad_x, grads)
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
+        (factor, *others), grads = upstream, ctx.grads
+        simple = factor is not None and all(other is None for other in others) and is_plain(factor)
+        if grads is None or not simple or torch.is_grad_enabled():
+            return None, None, *_by_reference(ctx, upstream)
+        assert factor is not None
+        if not is_last_backward():
+            return None, None, *(None if grad is None else grad * factor for grad in grads)
+        ctx.grads = None
+        torch._foreach_mul_([grad for grad in grads if grad is not None], factor)
+        return None, None, *grads
+
+
+_apply = direct_apply(_FusedLoss)
+
+
+def _by_reference(ctx: Any, upstream: Sequence[Tensor | None]) -> list[Tensor | None]:
+    again, wanted = torch.is_grad_enabled(), ctx.needs_input_grad[2:]
+    with torch.enable_grad():
+        inputs = [tensor.view_as(tensor) for tensor in ctx.saved_tensors]  # without their hooks
+        pairs = zip(ctx.reference(*inputs), upstream, strict=True)
+    used = [(output, grad) for output, grad in pairs if grad is not None and output.requires_grad]
+    if not used:
+        return [None] * len(inputs)
+    outputs, grads = zip(*used, strict=True)
+    asked = [tensor for tensor, want in zip(inputs, wanted, strict=True) if want]
+    found = iter(torch.autograd.grad(outputs, asked, grads, create_graph=again, allow_unused=True))
+    return [next(found) if want else None for want in wanted]

@@ -1,0 +1,60 @@
+"""The default `DomainAdversary` on pooled vectors of three domains, forward and backward."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, one_hot
+
+import adversharing as ash
+from benchmarks.speed.harness import OURS, Case, Setup, gradients
+
+_DOMAINS = 3
+
+
+def _plain(x: Tensor, domain: Tensor, network: nn.Module) -> Tensor:
+    """Confusion plus MMD. It takes for granted that every domain has two samples."""
+    variance, mean = torch.var_mean(x, 0, correction=0)
+    z = (x - mean) * (variance + 0.01 * variance.mean() + 1e-12).rsqrt()
+    member = one_hot(domain, _DOMAINS).float()
+    counts = member.sum(0)
+    frozen = {name: parameter.detach() for name, parameter in network.named_parameters()}
+    fooled = torch.func.functional_call(network, frozen, z).log_softmax(1).mean(1)
+    losses = cross_entropy(network(z.detach()), domain, reduction="none") - fooled
+    confusion = losses @ (1 / counts)[domain] / _DOMAINS - math.log(_DOMAINS)
+
+    squares = z.square().sum(1)
+    first = torch.exp((2 * z @ z.T - squares[:, None] - squares) / (4 * x.shape[1]))
+    second = first.square()
+    fourth = second.square()
+    totals = member.T @ (first + second + fourth + fourth.square()) @ member / 4 - counts.diag()
+    means = totals / (counts[:, None] * counts - counts.diag())
+    return confusion + (_DOMAINS * means.trace() - means.sum()) / math.comb(_DOMAINS, 2)
+
+
+def cases(setup: Setup) -> Iterator[Case]:
+    ways: dict[str, Any] = {"eager": _plain}
+    if not setup.quick:
+        ways["torch.compile"] = torch.compile(_plain, dynamic=True)
+    sizes = [(32, 16), (64, 768), (256, 128), (128, 384), (2000, 64)]
+    for batch, dim in sizes[: 2 if setup.quick else None]:
+        yield _case(setup, round(batch * setup.rng.uniform(0.8, 1.25)), dim, ways)
+
+
+def _case(setup: Setup, batch: int, dim: int, ways: dict[str, Any]) -> Case:
+    x = torch.randn(batch, dim, device=setup.device, requires_grad=True)
+    domain = torch.randperm(batch, device=setup.device) % _DOMAINS
+    ours: Any = ash.DomainAdversary(dim, _DOMAINS, bound=None).to(setup.device)
+    network = nn.Sequential(ours.objectives[0].hidden, nn.ReLU(), ours.objectives[0].output)
+    losses = {OURS: lambda: ours(x, domain).loss}
+    losses |= {name: partial(way, x, domain, network) for name, way in ways.items()}
+    inputs, upstream = [x, *network.parameters()], x.new_ones(())
+    return Case(
+        "DomainAdversary",
+        f"{batch}x{dim}",
+        {name: gradients(loss, inputs, upstream) for name, loss in losses.items()},
+        operations=2 * batch * dim * (3 * 128 + 2 * batch),
+    )
