@@ -134,6 +134,13 @@ struct Argument {
     return {data, dtype, shape[0], shape[1], strides[!by_rows], !by_rows};
   }
 
+  // A matrix with contiguous columns, even if its rows could be taken for contiguous too.
+  Matrix transposed() const {
+    const Matrix found = matrix();
+    if (found.index || !(strides[0] == 1 || shape[0] == 1 || size == 0)) refuse("contiguous columns");
+    return {data, dtype, shape[0], shape[1], strides[1], true};
+  }
+
   Matrix matrix(int64_t rows, int64_t columns) const {
     const Matrix found = matrix();
     if (found.rows != rows || found.columns != columns) {

@@ -17,7 +17,7 @@ struct Product {
   Matrix out;  // not transposed
   std::vector<Term> terms;
   Matrix bias = {};  // one row, or none
-  Matrix sums = {};  // one row, or none: gets the sum of each row of the first a
+  Matrix sums = {};  // one row, or none: gets the row sums of the first a, which is transposed
 };
 
 struct Products : Kernel {
@@ -36,7 +36,10 @@ struct Products : Kernel {
       }
       if (product.terms.empty()) parts[1].refuse("at least one term");
       if (parts[2].kind) product.bias = checked(parts[2], parts[2].matrix(1, n), true);
-      if (parts[3].kind) product.sums = checked(parts[3], parts[3].matrix(1, m), true);
+      if (parts[3].kind) {
+        product.sums = checked(parts[3], parts[3].matrix(1, m), true);
+        product.terms[0].a = parts[1].items[0].items[0].transposed();
+      }
       products.push_back(std::move(product));
     }
   }

@@ -58,8 +58,8 @@ class _Recurrent(nn.Module):
         keep = None
         if self.training and self.recurrent_dropout:
             shape = (len(self.suffixes), (x if index is None else index).shape[0], self.hidden_size)
-            kept = torch.rand(shape, device=x.device) >= self.recurrent_dropout
-            keep = kept.to(accumulator(x.dtype)) / (1 - self.recurrent_dropout)
+            keep = torch.rand(shape, device=x.device, dtype=accumulator(x.dtype))
+            keep = keep.ge_(self.recurrent_dropout).div_(1 - self.recurrent_dropout)
         parameters = [getattr(self, name) for name in self._names]
         return recurrent(
             self.cell, x, parameters, index=index, mask=mask, keep=keep, last_only=last_only

@@ -24,7 +24,7 @@ class Product(NamedTuple):
     terms: list[tuple[Operand, Operand]]
     bias: Tensor | None = None
     sums: Tensor | None = None
-    """Gets the sum of each row of the first a."""
+    """Gets the sum of each row of the first a, whose columns must be contiguous."""
 
 
 def rows_of(matrix: Tensor, index: Tensor | None) -> Operand:

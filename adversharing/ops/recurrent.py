@@ -11,7 +11,14 @@ from adversharing.ops.checks import autocast_dtype, check_sequence
 from adversharing.ops.recurrent_cudnn import cudnn_recurrent, suits_cudnn
 from adversharing.ops.recurrent_onnx import onnx_recurrent
 from adversharing.ops.recurrent_scan import scan_backward, scan_forward, tape_width
-from adversharing.ops.registry import define, fake_rows, is_traced, take_over
+from adversharing.ops.registry import (
+    define,
+    fake_rows,
+    is_plain,
+    is_traced,
+    needs_gradient,
+    take_over,
+)
 
 
 def recurrent(
@@ -59,7 +66,8 @@ def recurrent(
     on_cudnn = keep is None and suits_cudnn(x)
     if not on_cudnn and native.serves(x):
         both = [*parameters, None, None, None, None][:8]
-        settings = cell, narrow or x.dtype, last_only, torch.is_grad_enabled(), is_traced()
+        save = needs_gradient(x, *parameters) if is_plain(x, weight) else torch.is_grad_enabled()
+        settings = cell, narrow or x.dtype, last_only, save, is_traced()
         return _recurrent(x, *both, index, mask, keep, *settings)[0]
     if narrow:
         x, parameters = x.to(narrow), [parameter.to(narrow) for parameter in parameters]

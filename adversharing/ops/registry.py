@@ -38,6 +38,11 @@ def is_plain(*values: Any) -> bool:
     return True
 
 
+def needs_gradient(*values: Any) -> bool:
+    """Whether autograd would record an op on these plain values."""
+    return torch.is_grad_enabled() and torch._C._any_requires_grad(*values)
+
+
 def direct_apply(function: Any) -> Callable[..., Any]:
     """A Function's `apply` for plain tensors, without the 10 µs of checks for `torch.func`."""
     return super(torch.autograd.Function, function).apply
@@ -162,7 +167,7 @@ def define(
             return op(*args)
         if not is_plain(*args):
             return transformable.apply(*args)
-        if torch.is_grad_enabled() or forward_ad._current_level >= 0:
+        if needs_gradient(*args) or forward_ad._current_level >= 0:
             return direct(*args)
         return kernel(*args)
 

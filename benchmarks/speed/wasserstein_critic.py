@@ -1,13 +1,13 @@
 """`WassersteinCritic` with its penalty over all pairs of five domains, forward and backward."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
 
 import adversharing as ash
-from benchmarks.speed.harness import OURS, Case, Setup
+from benchmarks.speed.harness import OURS, Case, Setup, Work, gradients
 from benchmarks.speed.plain import Reverse
 
 _DOMAINS = 5
@@ -52,16 +52,18 @@ def _case(setup: Setup, batch: int, dim: int) -> Case:
     ours = ash.WassersteinCritic(dim, _DOMAINS, bound=None).to(setup.device)
     loop = PairLoop(ours).to(setup.device)
 
-    def backward(loss: Tensor, model: nn.Module) -> list[Tensor]:
-        return [loss, torch.autograd.grad(loss, [x, *model.parameters()])[0]]
+    def work(loss: Callable[[], Tensor], model: nn.Module) -> Work:
+        both = gradients(loss, [x, *model.parameters()], upstream)
+        return lambda: both()[:2]  # The two order their parameters differently.
 
+    upstream = x.new_ones(())
     contenders = {
-        OURS: lambda: backward(ours(x, domain).loss, ours),
-        "loop over pairs": lambda: backward(loop(x, domain, ours.penalty_weight), loop),
+        OURS: work(lambda: ours(x, domain).loss, ours),
+        "loop over pairs": work(lambda: loop(x, domain, ours.penalty_weight), loop),
     }
     # Fresh critics' slopes are under 1, so the penalty's random points cannot part the results.
     # They are timed with slopes over 1, where no point's penalty can be skipped.
-    results: dict[str, Sequence[Tensor]] = {name: work() for name, work in contenders.items()}
+    results: dict[str, Sequence[Tensor]] = {name: run() for name, run in contenders.items()}
     for parameter in (*ours.parameters(), *loop.parameters()):
         parameter.data *= 4
     operations = 2 * batch * (_DOMAINS - 1) * dim * max(64, dim // 2) * 4

@@ -92,18 +92,25 @@ void copy_across(const Matrix& from, Range depth, Range span, typename Word::A* 
   constexpr int kAhead = 16;  // lines; the processor does not foresee such long strides
   dispatch_within<typename Word::A>(from.dtype, [&](auto element) {
     using T = decltype(element);
-    for (int64_t k = 0; k < depth.size; k += Word::kDepth, to += pitch) {
-      const bool paired = Word::kDepth == 2 && k + 1 < depth.size;
-      const T* first = from.line<T>(depth.begin + k) + span.begin;
-      const T* second = from.line<T>(depth.begin + k + paired) + span.begin;
-      for (int64_t soon = k + kAhead; soon < std::min(depth.size, k + kAhead + Word::kDepth);
-           ++soon) {
-        prefetch(from.line<T>(depth.begin + soon) + span.begin, span.size);
-      }
-      for_vectors<T>(span.size, [&](int64_t i, auto lanes) {
-        const Vector<T> next = paired ? lanes.load(second + i) : Vector<T>{};
-        kWhole.store(to + i, Word::across(lanes.load(first + i), next));
-      });
+    constexpr int L = kLanes<T>;
+    // Local copies, which the compiler knows that no store can change.
+    const Matrix lines = from;
+    const int64_t first = depth.begin, end = first + depth.size, left = span.begin;
+    const int64_t whole = span.size / L * L, apart = pitch;
+    const Lanes<true> edge{int(span.size - whole)};
+    auto* row = to;
+    for (int64_t k = first; k < end; k += Word::kDepth, row += apart) {
+      const bool paired = Word::kDepth == 2 && k + 1 < end;
+      const T *upper = lines.line<T>(k) + left, *lower = lines.line<T>(k + paired) + left;
+      const T* soon = lines.line<T>(std::min(k + kAhead, end - 1)) + left;
+      const auto copy = [&](int64_t i, auto lanes) __attribute__((always_inline)) {
+        __builtin_prefetch(soon + i);
+        if (Word::kDepth == 2) __builtin_prefetch(soon + lines.pitch + i);
+        const Vector<T> next = paired ? lanes.load(lower + i) : Vector<T>{};
+        kWhole.store(row + i, Word::across(lanes.load(upper + i), next));
+      };
+      for (int64_t i = 0; i < whole; i += L) copy(i, kWhole);
+      if (edge.count) copy(whole, edge);
     }
   });
 }

@@ -10,7 +10,7 @@ namespace {
 constexpr int64_t kBlockWords = 400, kBlockColumns = 256;
 // The most rows of a task whose output is not of A, so that it has to be summed elsewhere.
 constexpr int64_t kStagedRows = 8 * kBlockRows;
-constexpr int64_t kFewRows = 8;
+constexpr int64_t kFewRows = 4;
 
 struct Task {
   const Product* product;
@@ -38,23 +38,18 @@ void write_row(const A* from, const Matrix& to, int64_t row, Range span) {
   });
 }
 
-// Adds these rows' sums over `depth` to `totals`, which has room for whole vectors.
-template <class A>
-void add_sums(const Matrix& a, Range rows, Range depth, A* totals) {
-  dispatch_within<A>(a.dtype, [&](auto element) {
-    using T = decltype(element);
-    for (int64_t i = 0; !a.transposed && i < rows.size; ++i) {
-      const T* line = a.line<T>(rows.begin + i) + depth.begin;
-      Vector<A> sum{};
-      for_vectors<A>(depth.size, [&](int64_t k, auto lanes) { sum += lanes.load(line + k); });
-      totals[i] += sum_lanes(sum);
+// Adds the sum of each row of a block that was transposed.
+template <class Word, class A>
+void add_sums(const LeftBlock<Word>& block, int64_t depth, A* totals) {
+  const Vector<A> one = broadcast<Vector<A>>(A(1));
+  const A ones = Word::across(one, one)[0];
+  for_vectors<A>(block.count, [&](int64_t i, auto lanes) {
+    Vector<A> even{}, odd{};
+    for (int64_t k = 0; k < ceil_div(depth, Word::kDepth); ++k) {
+      even = Word::multiply_add(even, &ones, kWhole.load(block.rows[i] + k * block.step));
+      std::swap(even, odd);
     }
-    for_vectors<A>(a.transposed * rows.size, [&](int64_t i, auto lanes) {
-      const T* line = a.line<T>(depth.begin) + rows.begin + i;
-      Vector<A> sum{};
-      for (int64_t k = 0; k < depth.size; ++k) sum += lanes.load(line + k * a.pitch);
-      lanes.store(totals + i, lanes.load(totals + i) + sum);
-    });
+    lanes.store(totals + i, lanes.load(totals + i) + even + odd);
   });
 }
 
@@ -90,10 +85,11 @@ void run_task(const Task& task) {
           multiply_unpacked<A>({term.a, own, depth, memory.left.data}, term.b, depth, columns,
                                target);
         } else {
-          multiply({term.a, own, depth, memory.left.data}, right, target);
-        }
-        if (summing && &term == &p.terms.front()) {
-          add_sums(term.a, own, depth, &sums[own.begin - rows.begin]);
+          const LeftBlock<Word> left(term.a, own, depth, memory.left.data);
+          multiply(left, right, target);
+          if (summing && &term == &p.terms.front()) {
+            add_sums(left, depth.size, &sums[own.begin - rows.begin]);
+          }
         }
         for (int64_t i = 0; staged && last && i < own.size; ++i) {
           write_row(target.rows[i], p.out, own.begin + i, columns);

@@ -14,7 +14,7 @@ namespace {
 template <class Word>
 class StepProduct {
   using A = typename Word::A;
-  static constexpr int64_t kFewRows = 12;
+  static constexpr int64_t kFewRows = 4;
 
  public:
   StepProduct(const Matrix& weight, int64_t all_rows)

@@ -200,12 +200,6 @@ ASH_INLINE void for_vectors(int64_t size, Body body) {
   if (index < size) body(index, Lanes<true>{static_cast<int>(size - index)});
 }
 
-template <class T>
-ASH_INLINE void prefetch(const T* from, int64_t size) {
-  for (int64_t i = 0; i < size; i += 64 / sizeof(T)) __builtin_prefetch(from + i);
-  __builtin_prefetch(from + size - 1);
-}
-
 template <int kShift, class V, std::size_t... kLane>
 ASH_INLINE auto fold_lanes(V v, std::index_sequence<kLane...> lanes) {
   if constexpr (kShift == 0) {

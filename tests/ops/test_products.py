@@ -50,11 +50,13 @@ def test_equals_torch_and_writes_only_its_output(
     bias, sums = torch.randn(n).to(types[1]), torch.empty(m, dtype=types[2])
     out = laid_out(torch.zeros(m, n, dtype=types[2]), layouts[2])
     operands = [(laid_out(a, layouts[0]), laid_out(b, layouts[1])) for a, b in terms]
+    sums = sums if layouts[0] == "columns" else None
     multiply([Product(out, operands, bias, sums)], torch.empty(0, dtype=dtype))
 
     result = out[0][out[1]] if isinstance(out, tuple) else out
     assert_near(result, sum(a.double() @ b.double() for a, b in terms) + bias, dtype)
-    assert_near(sums, terms[0][0].double().sum(1), dtype)
+    if sums is not None:
+        assert_near(sums, terms[0][0].double().sum(1), dtype)
     canvas = (out[0] if isinstance(out, tuple) else out)._base
     assert canvas.isfinite().sum() == m * n
 

@@ -5,6 +5,7 @@ from torch import nn
 from adversharing.blocks.adversary import Verdict
 from adversharing.blocks.attention_sum import AttentionSum
 from adversharing.blocks.samples import Samples
+from adversharing.ops.checks import autocast_dtype
 
 
 class Reversal(nn.Module):
@@ -21,7 +22,8 @@ class Reversal(nn.Module):
     def forward(self, samples: Samples) -> Verdict:
         dtype = self.output.weight.dtype
         if samples.features.dim() == 3:
-            pooled = self.attention(samples.features.to(dtype), samples.mask, reverse=samples.scale)
+            x = samples.features if autocast_dtype(samples.features) else samples.features.to(dtype)
+            pooled = self.attention(x, samples.mask, reverse=samples.scale)
         else:
             # Attention over one vector is that vector. DDP still expects its zero gradient.
             unused = sum(parameter[:0].sum() for parameter in self.attention.parameters())
