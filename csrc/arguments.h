@@ -20,6 +20,12 @@ inline std::string name_of(DType dtype) {
   return kNames[dtype];
 }
 
+inline void check_index(int64_t index, int64_t limit) {
+  if (index >= 0 && index < limit) return;
+  throw std::out_of_range("the index " + std::to_string(index) + " is out of range for a size of " +
+                          std::to_string(limit));
+}
+
 // A floating-point matrix, one of whose strides is 1.
 struct Matrix {
   void* data = nullptr;
@@ -102,11 +108,7 @@ struct Argument {
   // Integers that are each checked to lie in [0, limit).
   const int64_t* indices(int64_t elements, int64_t limit) const {
     const auto* values = static_cast<const int64_t*>(buffer(kInt64, elements));
-    for (int64_t i = 0; i < elements; ++i) {
-      if (values[i] >= 0 && values[i] < limit) continue;
-      throw std::out_of_range("the index " + std::to_string(values[i]) +
-                              " is out of range for a size of " + std::to_string(limit));
-    }
+    for (int64_t i = 0; i < elements; ++i) check_index(values[i], limit);
     return values;
   }
 

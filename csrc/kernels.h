@@ -21,6 +21,7 @@
   ASH_DEVICE_KERNELS(X)    \
   X(RealTokens)            \
   X(RecurrentPlan)         \
+  X(DistinctRows)          \
   X(Products)              \
   X(Mmd)                   \
   X(Confusion)             \

@@ -38,6 +38,19 @@ struct RecurrentPlan : RecurrentLayout {
   const bool* mask = given_mask(batch * time);  // null if every token is real
 };
 
+// Finds, on the CPU, the distinct rows of a table that the packed tokens use. Returns how many.
+struct DistinctRows : RecurrentLayout {
+  using RecurrentLayout::RecurrentLayout;
+  using Result = int64_t;
+  int64_t count = given("count").count(), table_rows = given("table_rows").count();
+  const int64_t* index = static_cast<int64_t*>(given("index").buffer(kInt64, batch * time));
+  // Four arrays of `count`, end to end.
+  int64_t* rows = static_cast<int64_t*>(given("found").buffer(kInt64, 4 * count));
+  int64_t* sources = rows + count;     // each token's place in `rows`
+  int64_t* grouped = sources + count;  // the tokens, in the order of their sources
+  int64_t* starts = grouped + count;   // where each source's tokens begin there
+};
+
 // On the CPU one call runs every step. On CUDA one call runs the cells of `step`, and between two
 // calls the caller multiplies within `scratch`: gates = hidden weight^T going forward, and
 // hidden = gates weight going back.

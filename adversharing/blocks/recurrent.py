@@ -1,6 +1,6 @@
 """Recurrent layers that skip padding."""
 
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
@@ -60,7 +60,8 @@ class _Recurrent(nn.Module):
             shape = (len(self.suffixes), (x if index is None else index).shape[0], self.hidden_size)
             keep = torch.rand(shape, device=x.device, dtype=accumulator(x.dtype))
             keep = keep.ge_(self.recurrent_dropout).div_(1 - self.recurrent_dropout)
-        parameters = [getattr(self, name) for name in self._names]
+        own: dict[str, Any] = self._parameters  # getattr is slow, but finds reparametrised ones
+        parameters = [own[name] if name in own else getattr(self, name) for name in self._names]
         return recurrent(
             self.cell, x, parameters, index=index, mask=mask, keep=keep, last_only=last_only
         )

@@ -37,23 +37,22 @@ class EncodedTexts:
         feature_dropout: float = 0.0,
         word_dropout: float = 0.0,
     ) -> Bags:
-        """With `rng`, drops single features and whole tokens' features at these rates."""
+        """With `rng`, a batch for training: single features and whole tokens' are dropped."""
         lengths = self.lengths[texts]
         tokens = spans(self.first_token[texts], lengths)
         sizes = self.sizes[tokens]
-        ids = self.ids[spans(self.first_id[tokens], sizes)]
-        owners = np.arange(len(sizes)).repeat(sizes)
+        features = self.ids[spans(self.first_id[tokens], sizes)]
         # Bags of any size then start out with the same variance.
-        weights = np.maximum(sizes, 1, dtype=np.float32) ** -0.5
+        weights = (np.maximum(sizes, 1, dtype=np.float32) ** -0.5).repeat(sizes)
+        distinct = None
         if rng is not None:
-            kept = rng.random(len(ids)) >= feature_dropout
+            owners = np.arange(len(sizes)).repeat(sizes)
+            kept = rng.random(len(features)) >= feature_dropout
             kept &= (rng.random(len(sizes)) >= word_dropout)[owners]
-            ids, owners, weights = ids[kept], owners[kept], weights / (1 - feature_dropout)
-        if len(texts) > 1:
-            distinct, features = np.unique(ids, return_inverse=True)
-        else:  # Too few repeat to be worth finding.
-            distinct, features = ids, np.arange(len(ids))
-        starts = owners.searchsorted(np.arange(len(sizes)))
+            weights = weights[kept] / (1 - feature_dropout)
+            sizes = np.bincount(owners[kept], minlength=len(sizes))
+            rows, features = np.unique(features[kept], return_inverse=True)
+            distinct = torch.from_numpy(rows).long()
+        starts = sizes.cumsum(dtype=features.dtype) - sizes
         mask = np.arange(lengths.max(initial=1)) < lengths[:, None]
-        arrays = distinct.astype(np.int64), features, weights[owners], starts, mask
-        return Bags(*map(torch.from_numpy, arrays))
+        return Bags(*map(torch.from_numpy, (features, weights, starts, mask)), distinct)

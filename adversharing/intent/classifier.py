@@ -98,9 +98,9 @@ class IntentClassifier:
         self, texts: str | Sequence[str], language: str | None = None, task: str | None = None
     ) -> Prediction | list[Prediction]:
         """Labels one text or many. `language` and `task` are needed if the model has several."""
-        if isinstance(texts, str):
-            return self.predict([texts], language, task)[0]
-        return self._predict(list(texts), [self.cell(language, task)] * len(texts))
+        listed = [texts] if isinstance(texts, str) else list(texts)
+        predictions = self._predict(listed, [self.cell(language, task)] * len(listed))
+        return predictions[0] if isinstance(texts, str) else predictions
 
     def predict_rows(self, source: Source, layout: Layout = Layout()) -> Iterator[dict[str, Any]]:
         """Streams each row with `prediction` and `probability` added.
@@ -266,7 +266,7 @@ class IntentClassifier:
 
 def _batches(numbers: np.ndarray, lengths: np.ndarray) -> Iterator[np.ndarray]:
     """These texts' numbers, in batches of like length."""
-    order = numbers[np.argsort(-lengths[numbers], kind="stable")]
+    order = numbers[(-lengths[numbers]).argsort(kind="stable")]
     while len(order):
         size = max(1, _TOKENS_AT_ONCE // max(1, lengths[order[0]]))
         yield order[:size]

@@ -56,7 +56,7 @@ class IntentStage:
         labels, labelled = labels.to(device), int((labels >= 0).sum())
         factor = len(samples) if settings.summed_loss else 1
 
-        def run(nudge: Tensor | None) -> tuple[Tensor, Metrics]:
+        def run(nudge: Tensor | None, measure: bool = True) -> tuple[Tensor, Metrics]:
             output = model(bags, rows, columns, labels, nudge)
             losses = [
                 nn.functional.cross_entropy(
@@ -69,9 +69,10 @@ class IntentStage:
                 for places, logits in output.logits
             ]
             total = torch.stack(losses).sum()
-            metrics = {"train/loss": (total.item(), float(labelled))} | _adversary_metrics(
-                output.grid
-            )
+            metrics = {}
+            if measure:
+                metrics = _adversary_metrics(output.grid)
+                metrics["train/loss"] = total.item(), float(labelled)
             return factor * (total / max(labelled, 1) + output.grid.loss), metrics
 
         if not settings.perturbation:
@@ -84,7 +85,7 @@ class IntentStage:
         yield loss / 2, metrics
         assert nudge.grad is not None
         worst = nudge.grad / text_norms(nudge.grad, bags.mask).clamp(min=1e-20)
-        yield run(settings.perturbation * worst)[0] / 2, {}
+        yield run(settings.perturbation * worst, measure=False)[0] / 2, {}
 
     def score(self, workers: Workers) -> DevScore:
         scores = self.classifier.score(self.dev_rows, self.dev, workers)

@@ -22,28 +22,27 @@ class SparseTable(nn.Embedding):
 class Bags(NamedTuple):
     """A batch of texts in which each token is a weighted bag of features."""
 
-    distinct: Tensor
-    """The table's rows that the batch uses."""
     features: Tensor
-    """Indices into `distinct`, token after token."""
+    """Rows of the table, token after token; or with `distinct`, indices into that."""
     weights: Tensor
     starts: Tensor
     """Where each real token's features start."""
     mask: Tensor
     """`[batch, time]`."""
+    distinct: Tensor | None = None
+    """The table's rows that the batch uses, so that each gets one gradient."""
 
     def to(self, device: torch.device) -> "Bags":
-        return self if device.type == "cpu" else Bags(*(tensor.to(device) for tensor in self))
+        if device.type == "cpu":
+            return self
+        return self._make(None if part is None else part.to(device) for part in self)
 
 
 def embed_bags(table: SparseTable, bags: Bags) -> Tensor:
     """`[real tokens, width]`."""
+    rows = table.weight if bags.distinct is None else table(bags.distinct)
     return nn.functional.embedding_bag(
-        bags.features,
-        table(bags.distinct),
-        bags.starts,
-        mode="sum",
-        per_sample_weights=bags.weights,
+        bags.features, rows, bags.starts, mode="sum", per_sample_weights=bags.weights
     )
 
 

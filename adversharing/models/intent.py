@@ -114,6 +114,11 @@ class Summary(nn.Module):
         return self.linear(self.dropout(pooled))
 
 
+def _beside(shared: Tensor, private: Tensor | None) -> Tensor:
+    """What a classifier reads where any cell has a private encoder."""
+    return torch.cat([shared, torch.zeros_like(shared) if private is None else private], -1)
+
+
 class IntentModel(nn.Module):
     """
     Args:
@@ -203,12 +208,7 @@ class IntentModel(nn.Module):
         grid = self.grid(x, row, column, mask, condition=labels, judge=self.training)
         features = grid.features
         if len(self.grid.private):
-            own = (
-                torch.zeros_like(features)
-                if grid.private_features is None
-                else grid.private_features
-            )
-            features = torch.cat([features, own], -1)
+            features = _beside(features, grid.private_features)
         order = column.argsort(stable=True)
         present, counts = (part.tolist() for part in column.unique(return_counts=True))
         places = order.to(x.device)
@@ -239,6 +239,5 @@ class OneCell(nn.Module):
         h = self.lower(x, mask)
         u = self.upper(h, mask)
         if self.widened:
-            own = torch.zeros_like(u) if self.private is None else self.private(h, mask)
-            u = torch.cat([u, own], -1)
+            u = _beside(u, None if self.private is None else self.private(h, mask))
         return self.output(u if self.attention is None else self.attention(u, mask))

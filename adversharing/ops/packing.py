@@ -1,11 +1,24 @@
 """The order in which recurrent layers visit real tokens. `csrc/recurrent.h` describes it."""
 
 import itertools
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from adversharing.ops import native
+
+
+class Distinct(NamedTuple):
+    """The rows of a table that the packed tokens use."""
+
+    rows: Tensor
+    sources: Tensor
+    """Each token's place in `rows`."""
+    grouped: Tensor
+    """The tokens, in the order of their sources."""
+    starts: Tensor
+    """Where each source's tokens begin in `grouped`."""
 
 
 class Packing:
@@ -21,6 +34,23 @@ class Packing:
     def tokens(self) -> Tensor:
         """Each packed token's place in the flattened layout."""
         return self.plan[: self.count]
+
+    def distinct(self, index: Tensor, table_rows: int) -> Distinct:
+        """`index` is `[batch, time]`, each token's row."""
+        found = self._on_host.new_empty(4, self.count)
+        count = native.run(
+            "DistinctRows",
+            found,
+            batch=self.batch,
+            time=self.time,
+            plan=self._on_host,
+            count=self.count,
+            table_rows=table_rows,
+            index=index.cpu().contiguous(),
+            found=found,
+        )
+        rows, sources, grouped, starts = found.to(self.plan.device)
+        return Distinct(rows[:count], sources, grouped, starts[:count])
 
     def order(self) -> Tensor:
         """The row at each rank."""

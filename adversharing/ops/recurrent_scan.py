@@ -19,21 +19,20 @@ class _Inputs:
         batch, time = (x if index is None else index).shape[:2]
         self.packing = Packing(batch, time, mask, x)
         self.table, self.count = x.contiguous().flatten(0, -2), self.packing.count
-        self.rows = self.sources = None
+        self.rows = self.distinct = None
         if index is not None:
-            wanted = index.flatten().index_select(0, self.packing.tokens())
-            self.rows, self.sources, self.repeats = wanted.unique(True, True, True)
-            self.count = self.rows.shape[0]
+            self.distinct = self.packing.distinct(index, x.shape[0])
+            self.rows, self.count = self.distinct.rows, self.distinct.rows.shape[0]
         elif batch > 1 or self.count < time:
             self.rows = self.packing.tokens()
         self.vectors = rows_of(self.table, self.rows)
 
     def merge(self, grads: Tensor) -> Tensor:
         """Sums `[tokens, directions, width]` over the tokens that share a vector."""
-        if self.sources is None or not self.count:
+        if self.distinct is None or not self.count:
             return grads
-        order, starts = self.sources.argsort(stable=True), self.repeats.cumsum(0) - self.repeats
-        sums = torch.nn.functional.embedding_bag(order, grads.flatten(1), starts, mode="sum")
+        *_, grouped, starts = self.distinct
+        sums = torch.nn.functional.embedding_bag(grouped, grads.flatten(1), starts, mode="sum")
         return sums.unflatten(1, grads.shape[1:])
 
 
@@ -88,7 +87,7 @@ def scan_forward(
         biases=[native.widened(bias) for bias in b_hh],
         distinct=inputs.count,
         projected=projected,
-        sources=inputs.sources,
+        sources=inputs.distinct and inputs.distinct.sources,
         output=output,
     )
     return output, tape

@@ -111,7 +111,7 @@ def _batch(setup: Setup, size: int) -> Batch:
     ids = shapes.words(rng, (size, lengths.max()), _WORDS) + language[:, None] * _WORDS
     texts = EncodedTexts((row[:n, None] for row, n in zip(ids, lengths, strict=True)), 256)
     return Batch(
-        texts.bags(np.arange(size)).to(setup.device),
+        texts.bags(np.arange(size), rng).to(setup.device),
         torch.tensor(ids, device=setup.device),
         torch.tensor(language),
         torch.tensor(task),

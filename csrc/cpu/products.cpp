@@ -10,7 +10,6 @@ namespace {
 constexpr int64_t kBlockWords = 400, kBlockColumns = 256;
 // The most rows of a task whose output is not of A, so that it has to be summed elsewhere.
 constexpr int64_t kStagedRows = 8 * kBlockRows;
-constexpr int64_t kFewRows = 4;
 
 struct Task {
   const Product* product;
@@ -68,7 +67,9 @@ void run_task(const Task& task) {
   for (const Term& term : p.terms) {
     const Range all{0, term.a.columns};
     const int64_t blocks = std::max<int64_t>(1, ceil_div(all.size, kBlockWords * Word::kDepth));
-    const bool few = p.out.rows <= kFewRows && term.b.transposed && !term.a.transposed;
+    // Dot products end in sums across lanes, which a greater depth makes up for.
+    const int64_t few_rows = std::max<int64_t>(4, std::min(all.size, kBlockWords) / 25) / Word::kDepth;
+    const bool few = p.out.rows <= few_rows && term.b.transposed && !term.a.transposed;
     for (int64_t k = 0; k < blocks; ++k, target.add = true) {
       const Range depth = all.part(k, blocks, kLanes<A>);
       const bool last = &term == &p.terms.back() && k == blocks - 1;

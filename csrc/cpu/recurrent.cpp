@@ -97,27 +97,4 @@ void scan(const Kernel& p) {
 void run(const RecurrentForward& p) { scan(p); }
 void run(const RecurrentBackward& p) { scan(p); }
 
-int64_t run(const RecurrentPlan& p) {
-  std::vector<int64_t> length(p.batch, p.time);
-  for (int64_t row = 0; p.mask && row < p.batch; ++row) {
-    length[row] = std::count(p.mask + row * p.time, p.mask + (row + 1) * p.time, true);
-  }
-  std::iota(p.order, p.order + p.batch, 0);
-  std::stable_sort(p.order, p.order + p.batch,
-                   [&](int64_t a, int64_t b) { return length[a] > length[b]; });
-  p.offsets[0] = 0;
-  for (int64_t step = 0, alive = p.batch; step < p.time; ++step) {
-    while (alive > 0 && length[p.order[alive - 1]] <= step) --alive;
-    p.offsets[step + 1] = p.offsets[step] + alive;
-  }
-  for (int64_t rank = 0; rank < p.batch; ++rank) {
-    const int64_t row = p.order[rank];
-    p.lengths[rank] = length[row];
-    for (int64_t token = row * p.time, step = 0; step < length[row]; ++token) {
-      if (!p.mask || p.mask[token]) p.tokens[p.offsets[step++] + rank] = token;
-    }
-  }
-  return p.offsets[p.time];
-}
-
 ASH_END_ISA

@@ -86,27 +86,51 @@ void multiply(const LeftBlock<Word>& a, const RightBlock<Word>& b, const Target<
   }
 }
 
-// Dot products with the columns of a transposed b. Packing it would cost more than a few rows do.
+// R rows' dot products with a vector's worth of columns, R at a time, so that they fill one vector.
+template <int R, class A, class T>
+__attribute__((noinline)) void dot_tile(const LeftBlock<Singles<A>>& a, int64_t top,
+                                        const T* const* columns, int64_t depth, A* results) {
+  constexpr int L = kLanes<A>, C = L / R;
+  for (int left = 0; left < L; left += C) {
+    Vector<A> sums[L] = {};
+    for_vectors<A>(depth, [&](int64_t k, auto lanes) __attribute__((always_inline)) {
+      Vector<A> rows[R];
+      ASH_UNROLL
+      for (int i = 0; i < R; ++i) rows[i] = lanes.load(a.rows[top + i] + k);
+      ASH_UNROLL
+      for (int j = 0; j < C; ++j) {
+        const Vector<A> column = lanes.load(columns[left + j] + k);
+        ASH_UNROLL
+        for (int i = 0; i < R; ++i) sums[i * C + j] += rows[i] * column;
+      }
+    });
+    const Vector<A> totals = sum_each(sums, std::make_index_sequence<L>{});
+    ASH_UNROLL
+    for (int i = 0; i < L; ++i) results[i / C * L + left + i % C] = totals[i];
+  }
+}
+
+// For a transposed b, where packing it would cost more than a few rows do.
 template <class A>
 void multiply_unpacked(const LeftBlock<Singles<A>>& a, const Matrix& b, Range depth, Range span,
                        const Target<A>& c) {
-  constexpr int L = kLanes<A>;
+  constexpr int L = kLanes<A>, kMostRows = L >= 16 ? 4 : 2;
   dispatch_within<A>(b.dtype, [&](auto element) {
     using T = decltype(element);
-    for_vectors<A>(span.size, [&](int64_t j, auto edge) __attribute__((noinline)) {
-      const T* column[L];
-      ASH_UNROLL
+    for_vectors<A>(span.size, [&](int64_t j, auto edge) {
+      const T* columns[L];
       for (int i = 0; i < L; ++i) {
-        column[i] = b.line<T>(span.begin + std::min(j + i, span.size - 1)) + depth.begin;
+        columns[i] = b.line<T>(span.begin + std::min(j + i, span.size - 1)) + depth.begin;
       }
-      for (int64_t row = 0; row < a.count; ++row) {
-        Vector<A> sums[L] = {};
-        for_vectors<A>(depth.size, [&](int64_t k, auto lanes) __attribute__((always_inline)) {
-          const auto factor = lanes.load(a.rows[row] + k);
-          ASH_UNROLL
-          for (int i = 0; i < L; ++i) sums[i] += factor * lanes.load(column[i] + k);
-        });
-        c.store(row, j, sum_each(sums, std::make_index_sequence<L>{}), edge);
+      A results[kMostRows * L];
+      for (int64_t top = 0, rows; top < a.count; top += rows) {
+        const int64_t left = a.count - top;
+        rows = left >= kMostRows ? kMostRows : std::min<int64_t>(left, 2);
+        const auto tile = rows == 1   ? dot_tile<1, A, T>
+                          : rows == 2 ? dot_tile<2, A, T>
+                                      : dot_tile<kMostRows, A, T>;
+        tile(a, top, columns, depth.size, results);
+        for (int i = 0; i < rows; ++i) c.store(top + i, j, kWhole.load(results + i * L), edge);
       }
     });
   });

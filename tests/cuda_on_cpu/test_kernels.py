@@ -56,7 +56,7 @@ def _emulated_gpu(replay, monkeypatch):
     ran, real_run = [], native.run
 
     def run(kernel, like, /, **arguments):
-        if kernel == "RecurrentPlan":
+        if kernel in ("RecurrentPlan", "DistinctRows"):
             return real_run(kernel, like, **arguments)
         buffers = {}
         call = "\n".join(f"{name} {encode(value, buffers)}" for name, value in arguments.items())
