@@ -8,7 +8,7 @@ cuda: dict[str, Callable[[Tensor, dict[str, object], int], None]]
 cuda_architectures: str
 compiler: str
 isas: list[str]
-outruns_blas: bool
+is_amd: bool
 attention_tile: int
 saved_per_unit: int
 gradients_per_unit: int

@@ -139,7 +139,8 @@ struct Argument {
   // A matrix with contiguous columns, even if its rows could be taken for contiguous too.
   Matrix transposed() const {
     const Matrix found = matrix();
-    if (found.index || !(strides[0] == 1 || shape[0] == 1 || size == 0)) refuse("contiguous columns");
+    if (found.index || !(strides[0] == 1 || shape[0] == 1 || size == 0))
+      refuse("contiguous columns");
     return {data, dtype, shape[0], shape[1], strides[1], true};
   }
 

@@ -46,7 +46,7 @@ PYBIND11_MODULE(_kernels, module) {
   module.attr("cuda") = cuda;
   module.attr("compiler") = __VERSION__;
   module.attr("isas") = ash::cpu::supported_isas();
-  module.attr("outruns_blas") = ash::cpu::outruns_blas();
+  module.attr("is_amd") = ash::cpu::is_amd();
   module.attr("attention_tile") = ash::kAttentionTile;
   module.attr("saved_per_unit") = ash::kSaved;
   module.attr("gradients_per_unit") = ash::kGradients;

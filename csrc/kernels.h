@@ -3,6 +3,7 @@
 
 #include "attention_sum.h"
 #include "domain_losses.h"
+#include "dropout.h"
 #include "products.h"
 #include "recurrent.h"
 #include "reverse_gradient.h"
@@ -23,6 +24,7 @@
   X(RecurrentPlan)         \
   X(DistinctRows)          \
   X(Products)              \
+  X(Dropout)               \
   X(Mmd)                   \
   X(Confusion)             \
   X(PairCritics)           \

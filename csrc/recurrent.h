@@ -43,7 +43,7 @@ struct DistinctRows : RecurrentLayout {
   using RecurrentLayout::RecurrentLayout;
   using Result = int64_t;
   int64_t count = given("count").count(), table_rows = given("table_rows").count();
-  const int64_t* index = static_cast<int64_t*>(given("index").buffer(kInt64, batch * time));
+  const int64_t* index = static_cast<int64_t*>(given("index").buffer(kInt64, batch* time));
   // Four arrays of `count`, end to end.
   int64_t* rows = static_cast<int64_t*>(given("found").buffer(kInt64, 4 * count));
   int64_t* sources = rows + count;     // each token's place in `rows`

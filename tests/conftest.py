@@ -2,7 +2,7 @@ import hypothesis
 import pytest
 import torch
 
-from adversharing.ops import native
+from adversharing.ops import native, products
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -28,12 +28,15 @@ def device(request):
     return request.param
 
 
-@pytest.fixture(params=[*native.kernels.isas, *GPUS])
+@pytest.fixture(params=[*native.kernels.isas, "blas", *GPUS])
 def backend(request, monkeypatch):
-    """The device for each compiled code path: every instruction set here, and a GPU if any."""
+    """The device for each compiled code path: each instruction set, torch's products, any GPU."""
     if request.param == "cuda":
         return "cuda"
-    monkeypatch.setattr(native, "isa", native.kernels.isas.index(request.param))
+    most = 0 if request.param == "blas" else 2**60
+    monkeypatch.setattr(products, "_MOST_WORK", dict.fromkeys(native.DTYPES, most))
+    if request.param != "blas":
+        monkeypatch.setattr(native, "isa", native.kernels.isas.index(request.param))
     return "cpu"
 
 

@@ -11,7 +11,8 @@ from benchmarks.speed.harness import OURS, Case, Setup, check_agreement
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "suite", ["attention_sum", "recurrent", "wasserstein_critic", "intent", "chat"]
+    "suite",
+    ["attention_sum", "recurrent", "domain_adversary", "wasserstein_critic", "intent", "chat"],
 )
 def test_contenders_agree(suite, device):
     setup = Setup(torch.device(device), np.random.default_rng(0), quick=True)

@@ -30,7 +30,7 @@ def listed(objective: Objective | Sequence[Objective]) -> list[Objective]:
     """The objectives that this argument names, checked."""
     if isinstance(objective, str):
         objective = objective.split("+")
-    chosen = list(objective) if isinstance(objective, Sequence) else [objective]
+    chosen: list[Objective] = list(objective) if isinstance(objective, Sequence) else [objective]
     if not chosen or any(isinstance(name, str) and name not in OBJECTIVES for name in chosen):
         raise ValueError(f"objective is {chosen}; expected one or more of {list(OBJECTIVES)}")
     return chosen
@@ -69,7 +69,8 @@ class DomainAdversary(Adversary):
         if bound == "auto":
             bound = None if chosen == ["reversal"] else DEFAULT_BOUND
         super().__init__(dim, domains, weight=weight, scale=scale, bound=bound, balanced=balanced)
-        named = {**OBJECTIVES, "cdan": partial(Conditional, classes=classes or 0)}
+        named = OBJECTIVES.copy()
+        named["cdan"] = partial(Conditional, classes=classes or 0)
         if "cdan" in chosen and not classes:
             raise ValueError("the 'cdan' objective needs classes=, the number of classes")
         makers = [named[name] if isinstance(name, str) else name for name in chosen]

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
-from scipy import sparse
 
+from adversharing.data.bags import spans
 from adversharing.data.words import split_words
 from adversharing.models.chat import HABITS
 
@@ -71,25 +71,32 @@ class Overlaps:
             weights[here] = np.array([rarity.get(term, rarity[""]) for term in own])[terms[here]]
             rough[here] = np.array([term[0] == " " for term in own])[terms[here]]
 
-        def vectors(part: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
-            shape = len(texts), int(terms.max(initial=0)) + 1
-            matrix = sparse.csr_array((weights * part, terms, ends), shape, copy=True)
-            matrix.eliminate_zeros()
-            return matrix, np.sqrt(matrix.power(2).sum(1)).clip(1e-3)
-
-        self.parts = vectors(~rough), vectors(rough)
+        self.terms, self.weights, self.rough = terms, weights, rough
+        self.starts, self.sizes = np.asarray(ends)[:-1], sizes
+        places = np.arange(0, 2 * len(texts), 2).repeat(sizes) + rough
+        squares = np.bincount(places, np.square(weights), 2 * len(texts)).reshape(-1, 2)
+        self.norms = np.sqrt(squares).clip(1e-3)
 
     def between(self, candidates: np.ndarray, context: np.ndarray) -> np.ndarray:
         """`[B, C, N, OVERLAPS]`: the words' and rough forms' cosines, and the words' product."""
-        (replies, reply), (lines, line) = (
-            np.unique(t, return_inverse=True) for t in (candidates, context)
+        reply_entries, replies, reply_keys = self._entries(candidates)
+        _, lines, line_keys = self._entries(context)
+        order = line_keys.argsort()
+        first, end = (line_keys[order].searchsorted(reply_keys, side) for side in ("left", "right"))
+        # Each entry of a reply, beside each entry of its context that has the same term.
+        own, other = np.arange(len(first)).repeat(end - first), order[spans(first, end - first)]
+        entries, size = reply_entries[own], context.shape[1]
+        places = (replies[own] * size + lines[other] % size) * 2 + self.rough[entries]
+        products = np.bincount(places, np.square(self.weights[entries]), candidates.size * size * 2)
+        products = products.reshape(*candidates.shape, size, 2)
+        cosines = 4 * products / (self.norms[candidates][:, :, None] * self.norms[context][:, None])
+        return np.concatenate([cosines, np.log1p(products[..., :1] / 20)], 3, dtype=np.float32)
+
+    def _entries(self, texts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each term of `[B, *]` texts: its entry, its text's place, and its sample and term."""
+        sizes = self.sizes[texts.flatten()]
+        entries, places = (
+            spans(self.starts[texts.flatten()], sizes),
+            np.arange(len(sizes)).repeat(sizes),
         )
-        products, cosines = [], []
-        for matrix, norms in self.parts:
-            products.append(
-                (matrix[replies] @ matrix[lines].T).toarray()[reply[:, :, None], line[:, None]]
-            )
-            cosines.append(
-                4 * products[-1] / (norms[candidates][:, :, None] * norms[context][:, None])
-            )
-        return np.stack([*cosines, np.log1p(products[0] / 20)], 3, dtype=np.float32)
+        return entries, places, (places // texts.shape[1] << 32) + self.terms[entries]

@@ -111,15 +111,14 @@ def train(
 
         data = [corpus.texts, corpus.text.tobytes(), corpus.addressee.tobytes(), corpus.languages]
         identity = run_id(settings, [*data, exam.lines.tobytes(), files, embedding, start is None])
-        history = Run(model, "chat", settings, options, identity, selector.saved).fit(stages)
+        run = Run(model, "chat", settings, options, identity, selector.saved)
+        history = run.fit(stages)
     model.critic = None
-    if options.writes_to or not options.quiet:
-        scores = selector.score(batcher, exam)
-        if not options.quiet:
-            scores.table("Dev scores").show()
-        if options.writes_to:
-            write_chat_report(options.writes_to, selector, batcher, exam, scores, history)
-            options.say(f"Saved the model and its report in {options.writes_to}")
+    run.conclude(
+        "Dev scores",
+        lambda: selector.score(batcher, exam),
+        lambda out, scores: write_chat_report(out, selector, batcher, exam, scores, history),
+    )
     return selector
 
 

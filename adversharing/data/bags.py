@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Iterable, Sequence
+from itertools import chain
 
 import numpy as np
 import torch
@@ -22,10 +23,10 @@ class EncodedTexts:
         ids, sizes, lengths, self.cut = array("i"), array("i"), array("i"), 0
         for tokens in texts:
             self.cut += len(tokens) > max_tokens
-            lengths.append(min(len(tokens), max_tokens))
-            for bag in tokens[:max_tokens]:
-                ids.extend(bag)
-                sizes.append(len(bag))
+            kept = tokens[:max_tokens]
+            lengths.append(len(kept))
+            ids.fromlist(list(chain.from_iterable(kept)))
+            sizes.extend(map(len, kept))
         self.ids, self.sizes, self.lengths = (np.asarray(a) for a in (ids, sizes, lengths))
         self.first_id = self.sizes.cumsum() - self.sizes
         self.first_token = self.lengths.cumsum() - self.lengths
@@ -55,4 +56,5 @@ class EncodedTexts:
             distinct = torch.from_numpy(rows).long()
         starts = sizes.cumsum(dtype=features.dtype) - sizes
         mask = np.arange(lengths.max(initial=1)) < lengths[:, None]
-        return Bags(*map(torch.from_numpy, (features, weights, starts, mask)), distinct)
+        tensor = torch.from_numpy
+        return Bags(tensor(features), tensor(weights), tensor(starts), tensor(mask), distinct)

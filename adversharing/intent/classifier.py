@@ -66,6 +66,13 @@ class IntentClassifier:
         self.languages = sorted({language for language, _ in cells})
         counts = {task: len(names) for task, names in labels.items()}
         self.model = IntentModel(table, cells, counts, settings, pretrained)
+        self._served = {
+            (language, task)
+            for language in self.languages
+            for task in labels
+            if settings.row(language, task) in self.model.grid.rows
+            and settings.column(language, task) in self.model.grid.columns
+        }
         self._one_cells: dict[Cell, OneCell] = {}
 
     @property
@@ -138,6 +145,8 @@ class IntentClassifier:
 
     def cell(self, language: str | None, task: str | None) -> Cell:
         """Checks that the model can do this task in this language; None is its only one."""
+        if language is not None and task is not None and (language, task) in self._served:
+            return language, task
         chosen = []
         for noun, name, known in (
             ("language", language, self.languages),
@@ -150,7 +159,7 @@ class IntentClassifier:
                 raise InputError(f"{problem}; the model knows {known}")
             chosen.append(name)
         language, task = chosen
-        if not self._serves(language, task):
+        if (language, task) not in self._served:
             raise InputError(
                 f"the model has no encoder for {task!r} in {language!r}; it has {self.cells}"
             )
@@ -215,13 +224,6 @@ class IntentClassifier:
         ]
         return IntentScores(cells, float(losses.mean()))
 
-    def _serves(self, language: str, task: str) -> bool:
-        grid, settings = self.model.grid, self.settings
-        return (
-            settings.row(language, task) in grid.rows
-            and settings.column(language, task) in grid.columns
-        )
-
     def _cell_of(self, utterance: Utterance) -> Cell:
         try:
             return self.cell(utterance.language, utterance.task)
@@ -231,7 +233,9 @@ class IntentClassifier:
     def _cells_asked(self, utterance: Utterance) -> list[Cell]:
         language = utterance.language or self.languages[0]
         tasks = [
-            task for task in self.labels if utterance.task is None and self._serves(language, task)
+            task
+            for task in self.labels
+            if utterance.task is None and (language, task) in self._served
         ]
         return [self._cell_of(utterance._replace(task=task)) for task in tasks] or [
             self._cell_of(utterance)

@@ -74,13 +74,11 @@ def train(
             classifier.model, "intent", classifier.settings, options, identity, classifier.saved
         )
         history = run.fit([stage])
-    if options.writes_to or not options.quiet:
-        scores = classifier.score(dev_rows, stage.dev)
-        if not options.quiet:
-            scores.table("Dev accuracy").show()
-        if options.writes_to:
-            write_intent_report(options.writes_to, classifier, stage.dev, scores, history)
-            options.say(f"Saved the model and its report in {options.writes_to}")
+    run.conclude(
+        "Dev accuracy",
+        lambda: classifier.score(dev_rows, stage.dev),
+        lambda out, scores: write_intent_report(out, classifier, stage.dev, scores, history),
+    )
     return classifier
 
 

@@ -4,6 +4,7 @@ import functools
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any, Protocol
 
 from tokenizers import Tokenizer
@@ -13,6 +14,7 @@ from adversharing.data.words import split_words
 
 _LONGEST_WORD = 32  # characters that give n-grams
 _MOST_FEATURES = 500_000
+_REMEMBERED_WORDS = 2**16
 
 
 class Vocabulary(Protocol):
@@ -24,23 +26,20 @@ class Vocabulary(Protocol):
     def to_json(self) -> dict[str, Any]: ...
 
 
-@functools.lru_cache(maxsize=2**16)
-def _spelling(word: str) -> tuple[str, ...]:
+def _spelling(word: str) -> list[str]:
     """The word, and its runs of two to four characters."""
     marked = f"<{word[:_LONGEST_WORD]}>"
-    runs = (marked[i : i + n] for n in (2, 3, 4) for i in range(len(marked) - n + 1))
-    return (f"<{word}>", *runs) if len(word) > 1 else (marked,)
+    runs = [marked[i : i + n] for n in (2, 3, 4) for i in range(len(marked) - n + 1)]
+    return [f"<{word}>", *runs] if len(word) > 1 else [marked]
 
 
-def _ngrams(words: list[str]) -> Iterator[tuple[str, ...]]:
-    """Each word's spelling, and its pair with the word before. Lone characters get a triple too."""
+def _phrases(words: list[str]) -> Iterator[tuple[str, ...]]:
+    """Each word's pair with the word before. Lone characters get a triple too."""
     second = first = "^"
     for word in words:
         pair = f"{first} {word}"
-        if len(word) == len(first) == 1 and not word.isascii():
-            yield (*_spelling(word), pair, f"{second} {pair}")
-        else:
-            yield (*_spelling(word), pair)
+        lone = len(word) == len(first) == 1 and not word.isascii()
+        yield (pair, f"{second} {pair}") if lone else (pair,)
         second, first = first, word
 
 
@@ -66,11 +65,13 @@ class LearnedVocabulary:
         max_tokens: int,
     ) -> "LearnedVocabulary":
         counts: dict[str, Counter[str]] = {table: Counter() for table in sorted(set(tables))}
+        spelling = functools.lru_cache(_REMEMBERED_WORDS)(_spelling)
         for text, table in zip(texts, tables, strict=True):
-            words = split_words(text)[:max_tokens]
-            counts[table].update(
-                [name for bag in _ngrams(words) for name in bag] if ngrams else words
-            )
+            names = words = split_words(text)[:max_tokens]
+            if ngrams:
+                bags = zip(map(spelling, words), _phrases(words), strict=True)
+                names = list(chain.from_iterable(chain.from_iterable(bags)))
+            counts[table].update(names)
         features = {
             table: ["", *(name for name, n in seen.most_common(_MOST_FEATURES) if n >= min_count)]
             for table, seen in counts.items()
@@ -81,11 +82,20 @@ class LearnedVocabulary:
         return self.size
 
     def encode(self, texts: Sequence[str], tables: Sequence[str], max_tokens: int) -> EncodedTexts:
+        spelled: dict[str, dict[str, list[int]]] = {table: {} for table in self.ids}
+
         def bags(text: str, table: str) -> list[list[int]]:
-            words, ids = split_words(text)[: max_tokens + 1], self.ids[table]
-            if self.ngrams:
-                return [[i for i in map(ids.get, bag) if i is not None] for bag in _ngrams(words)]
-            return [[ids.get(word, ids[""])] for word in words]
+            words, ids, known = split_words(text)[: max_tokens + 1], self.ids[table], spelled[table]
+            if not self.ngrams:
+                return [[ids.get(word, ids[""])] for word in words]
+            if len(known) > _REMEMBERED_WORDS:
+                known.clear()
+            found = []
+            for word, phrases in zip(words, _phrases(words), strict=True):
+                if word not in known:
+                    known[word] = [i for i in map(ids.get, _spelling(word)) if i is not None]
+                found.append(known[word] + [ids[name] for name in phrases if name in ids])
+            return found
 
         return EncodedTexts(map(bags, texts, tables), max_tokens)
 

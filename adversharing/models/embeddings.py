@@ -1,7 +1,7 @@
 """Embedding tables whose cost in a step follows the batch, and not the vocabulary."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -35,7 +35,8 @@ class Bags(NamedTuple):
     def to(self, device: torch.device) -> "Bags":
         if device.type == "cpu":
             return self
-        return self._make(None if part is None else part.to(device) for part in self)
+        parts: list[Any] = [None if part is None else part.to(device) for part in self]
+        return Bags(*parts)
 
 
 def embed_bags(table: SparseTable, bags: Bags) -> Tensor:

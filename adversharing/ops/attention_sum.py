@@ -144,7 +144,7 @@ def _gradients(ctx: Any, grad_pooled: Tensor | None, grad_weights: Tensor | None
     saved, wanted = ctx.saved_tensors, ctx.needs_input_grad
     if grad_pooled is None:
         grad_pooled = torch.zeros_like(saved[5])
-    arguments = grad_pooled, grad_weights, *saved, wanted[0], wanted[2] or wanted[3]
+    arguments: Any = grad_pooled, grad_weights, *saved, wanted[0], wanted[2] or wanted[3]
     if take_over(ctx, saved[7], grad_pooled, grad_weights):
         grad_query, *rest = pool_backward(*arguments, overwrite=True)
     else:

@@ -41,7 +41,8 @@ class _FusedLoss(torch.autograd.Function):
         (x, *parameters), wanted = [t.contiguous() for t in inputs], ctx.needs_input_grad[2:]
         grad_x = native.empty(x, *x.shape) if wanted[0] else None
         grads = [torch.empty_like(p) for p in parameters] if any(wanted[1:]) else None
-        ctx.reference, ctx.grads = reference, [grad_x, *(grads or [None] * len(parameters))]
+        ctx.reference = reference
+        ctx.grads = [grad_x, *grads] if grads else [grad_x, *[None] * len(parameters)]
         return kernel(x, parameters, grad_x, grads)
 
     @staticmethod

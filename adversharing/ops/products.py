@@ -3,6 +3,8 @@
 They are hidden from autograd and autocast. `csrc/products.h` has the contract.
 """
 
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -10,8 +12,20 @@ from torch import Tensor
 
 from adversharing.ops import native
 
-_always_ours = native.kernels.outruns_blas and "avx512" in native.kernels.isas[native.isa]
-_SMALL = 2**22  # multiply-adds; under this, torch's calls and copies cost more than a BLAS gains
+
+def _most_work(narrow: bool) -> float:
+    """The multiply-adds in one call up to which our kernel is used.
+
+    It needs no copies, and fewer hand-overs between threads, so it wins on all but large products
+    against a library of equal speed. Matrix units, which we do not use, are several times faster.
+    """
+    isa = native.kernels.isas[native.isa]
+    if isa != "baseline" and native.kernels.is_amd:  # where MKL is slower at every size
+        return math.inf
+    return 2**22 if isa == "baseline" or (narrow and isa == "avx512bf16") else 2**28
+
+
+_MOST_WORK = {dtype: _most_work(dtype.itemsize == 2) for dtype in native.DTYPES}
 
 Operand = Tensor | tuple[Tensor, Tensor]
 """A matrix with contiguous rows or columns; or one with contiguous rows, and those to use."""
@@ -21,7 +35,7 @@ class Product(NamedTuple):
     """`out = bias + Σ a @ b`. Each tensor may have a dtype of its own."""
 
     out: Operand
-    terms: list[tuple[Operand, Operand]]
+    terms: Sequence[tuple[Operand, Operand]]
     bias: Tensor | None = None
     sums: Tensor | None = None
     """Gets the sum of each row of the first a, whose columns must be contiguous."""
@@ -33,7 +47,8 @@ def rows_of(matrix: Tensor, index: Tensor | None) -> Operand:
 
 def multiply(products: list[Product], like: Tensor) -> None:
     """Computes independent products, in at least the precision of `like` and on its device."""
-    if not native.on_gpu(like) and (_always_ours or sum(map(_work, products)) < _SMALL):
+    most = 0 if native.on_gpu(like) else _MOST_WORK[like.dtype]
+    if most == math.inf or sum(map(_work, products)) < most:
         native.run("Products", like, products=products)
     else:
         _by_torch(products, like)

@@ -164,7 +164,7 @@ def _gradients(ctx: Any, grad: Tensor | None, _: Any) -> tuple[Tensor | None, ..
     wanted, saved = ctx.needs_input_grad, ctx.saved_tensors
     grads: list[Tensor | None] = [None] * len(wanted)
     if grad is not None:
-        arguments = grad, *saved, ctx.cell, ctx.last_only, wanted[0], any(wanted[1:9])
+        arguments: Any = grad, *saved, ctx.cell, ctx.last_only, wanted[0], any(wanted[1:9])
         if take_over(ctx, saved[0], grad):
             found = _backward(*arguments, overwrite=True)
         else:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from adversharing.ops import native
 from adversharing.ops.packing import Packing
-from adversharing.ops.products import Operand, Product, multiply, rows_of
+from adversharing.ops.products import Product, multiply, rows_of
 
 GATES = {"lstm": 4, "gru": 3}
 
@@ -134,7 +134,7 @@ def scan_backward(
         grad_x = native.empty(x, *inputs.table.shape)
         if inputs.count < grad_x.shape[0]:
             grad_x.zero_()
-        terms: list[tuple[Operand, Operand]] = list(zip(of_vectors, w_ih, strict=True))
+        terms = list(zip(of_vectors, w_ih, strict=True))
         products.append(Product(rows_of(grad_x, inputs.rows), terms))
         grads.append(grad_x.view(x.shape))
     if wants_parameters:

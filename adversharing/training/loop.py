@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -17,13 +17,20 @@ from torch import Tensor, nn
 from adversharing.errors import InputError, TrainingError
 from adversharing.training import checkpoint, folder
 from adversharing.training.checkpoint import Checkpoint, Position
-from adversharing.training.console import EpochBar, say
+from adversharing.training.console import EpochBar, Table, say
 from adversharing.training.optimization import Optimization
 from adversharing.training.settings import TrainingSettings
 from adversharing.training.workers import TrainingWorkers, Workers, has_bf16
 
 Metrics = dict[str, tuple[float, float]]
 """Each a total and a count."""
+
+
+class Tabled(Protocol):
+    def table(self, title: str) -> Table: ...
+
+
+Scores = TypeVar("Scores", bound=Tabled)
 
 
 class DevScore(NamedTuple):
@@ -170,6 +177,20 @@ class Run:
             tracker.finish()
         self.model.eval()
         return self.position.history
+
+    def conclude(
+        self, title: str, score: Callable[[], Scores], report: Callable[[Path, Scores], None]
+    ) -> None:
+        """Shows the finished model's scores and writes its report, where either is wanted."""
+        options = self.options
+        if options.quiet and not options.writes_to:
+            return
+        scores = score()
+        if not options.quiet:
+            scores.table(title).show()
+        if options.writes_to:
+            report(options.writes_to, scores)
+            options.say(f"Saved the model and its report in {options.writes_to}")
 
     def _resume(self, stages: int) -> dict[str, Tensor]:
         """Restores the run, and returns the optimizer's state."""

@@ -15,7 +15,9 @@ class Optimization:
     def __init__(self, model: nn.Module, settings: TrainingSettings, total_steps: int) -> None:
         self.settings, self.total_steps = settings, total_steps
         tables = {m.weight for m in model.modules() if isinstance(m, SparseTable)}
-        trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
+        trained: dict[str, Tensor] = {
+            name: p for name, p in model.named_parameters() if p.requires_grad
+        }
         pretrained = {
             p for m in model.modules() if isinstance(m, PretrainedEncoder) for p in m.parameters()
         }

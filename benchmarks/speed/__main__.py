@@ -24,6 +24,7 @@ SUITES = [
     "intent",
     "chat",
     "interfaces",
+    "commands",
 ]
 
 
@@ -35,39 +36,38 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6), help="of the shapes")
     parser.add_argument("--out", type=Path, default="runs/speed.csv")
+    parser.add_argument("--append", action="store_true", help="add to the rows in --out")
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
     device = options.device
-    floor, rows, needs = Floor(device), [], []
+    dtypes = Setup(device, np.random.default_rng(), options.quick).dtypes
+    floor, rows = Floor(device, dtypes), []
     for suite in options.only:
         torch.manual_seed(options.seed)
         setup = Setup(device, np.random.default_rng(options.seed), options.quick)
         for case in importlib.import_module(f"benchmarks.speed.{suite}").cases(setup):
-            measured = list(measure(case, setup))
+            measured = list(measure(case, setup, floor))
             times = "; ".join(f"{row['contender']} {row['median_ms']}" for row in measured)
             print(f"{case.work} [{case.shape}] ms: {times}", flush=True)
             rows += measured
-            needs += [(case.dtype, case.operations, case.traffic)] * len(measured)
-        floor.measure()
 
     machine = {
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else processor(),
         "isa": ash.build_info()["cpu_isa"],
         "threads": options.threads,
         "torch": torch.__version__,
-        "fp32_gflops": round(floor.matrix_rates[torch.float32] / 1e9),
-        "bf16_gflops": round(floor.matrix_rates[torch.bfloat16] / 1e9),
-        "copy_gb_s": round(floor.bandwidth / 1e9),
+        "fp32_gflops": floor.usual_rate(str(torch.float32)),
+        "bf16_gflops": floor.usual_rate(str(torch.bfloat16)),
+        "copy_gb_s": floor.usual_rate("copy"),
         "seed": options.seed,
     }
     print(machine)
-    for row, need in zip(rows, needs, strict=True):
-        share = floor.seconds(*need) * 1e3 / float(row["median_ms"])
-        row.update({"share_of_floor": f"{share:.2f}" if share else ""} | machine)
+    rows = [row | machine for row in rows]
     options.out.parent.mkdir(parents=True, exist_ok=True)
-    with options.out.open("w", newline="", encoding="utf-8") as file:
+    with options.out.open("a" if options.append else "w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, rows[0], lineterminator="\n")
-        writer.writeheader()
+        if not file.tell():
+            writer.writeheader()
         writer.writerows(rows)
     for summary in summarise(rows):
         print(summary)

@@ -124,7 +124,7 @@ def cases(setup: Setup) -> Iterator[Case]:
         + 6 * size * (2 * width * len(b.distinct) + 3 * size * len(b.words))
         for b, _, _ in batches
     )
-    for dtype in (torch.float32, torch.bfloat16):
+    for dtype in setup.dtypes:
         table = SparseTable(torch.randn(1 + len(LANGUAGES) * _WORDS, width) * 0.3, frozen=True)
         ours = DynamicModel(table, SETTINGS)
         ours.critic = build_critic(SETTINGS, LANGUAGES, LANGUAGES[:1])

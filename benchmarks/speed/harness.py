@@ -10,7 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-Work = Callable[[], Any]
+from benchmarks.speed.floor import Floor
+from benchmarks.speed.timing import Work, time_in_turns
+
 OURS = "adversharing"
 _TOLERANCE = {torch.float32: 2e-3, torch.bfloat16: 8e-2}  # of a tensor's norm
 
@@ -20,6 +22,12 @@ class Setup:
     device: torch.device
     rng: np.random.Generator
     quick: bool
+
+    @property
+    def dtypes(self) -> list[torch.dtype]:
+        """bf16 too, where torch has layers to compare with."""
+        narrow = self.device.type == "cuda" or torch.ops.mkldnn._is_mkldnn_bf16_supported()
+        return [torch.float32, *[torch.bfloat16] * narrow]
 
 
 @dataclass
@@ -35,6 +43,8 @@ class Case:
     operations: float = 0
     """The least arithmetic that the work needs; and below, the least memory traffic."""
     traffic: float = 0
+    process: bool = False
+    """Whether the work runs a process, and returns that one's peak memory."""
 
 
 def gradients(
@@ -56,21 +66,38 @@ def gradients(
     return work
 
 
-def measure(case: Case, setup: Setup) -> Iterator[dict[str, Any]]:
+def measure(case: Case, setup: Setup, floor: Floor) -> Iterator[dict[str, Any]]:
     """A row for each contender."""
+    if case.process:
+        start = time.perf_counter()
+        peak = case.contenders[OURS]()
+        yield _row(case, OURS, [time.perf_counter() - start], peak)
+        return
     check_agreement(case)
-    seconds = time_in_turns(case.contenders, setup.device, 0.05 if setup.quick else 0.3)
+    yardsticks = floor.yardsticks(case.dtype, case.operations, case.traffic)
+    works = case.contenders | {name: stick.work for name, stick in yardsticks.items()}
+    seconds = time_in_turns(works, setup.device, 0.05 if setup.quick else 0.3)
+    least = max(
+        (floor.seconds(stick, seconds[name]) for name, stick in yardsticks.items()), default=0
+    )
     for name, work in case.contenders.items():
-        low, median, high = np.quantile(seconds[name], [0.25, 0.5, 0.75])
-        yield {
-            "work": case.work,
-            "shape": case.shape,
-            "contender": name,
-            "median_ms": f"{median * 1e3:.4g}",
-            "q25_ms": f"{low * 1e3:.4g}",
-            "q75_ms": f"{high * 1e3:.4g}",
-            "peak_mb": f"{_peak_bytes(work, setup.device) / 1e6:.4g}",
-        }
+        yield _row(case, name, seconds[name], _peak_bytes(work, setup.device), least)
+
+
+def _row(
+    case: Case, contender: str, seconds: list[float], peak: int, least: float = 0
+) -> dict[str, Any]:
+    low, median, high = np.quantile(seconds, [0.25, 0.5, 0.75])
+    return {
+        "work": case.work,
+        "shape": case.shape,
+        "contender": contender,
+        "median_ms": f"{median * 1e3:.4g}",
+        "q25_ms": f"{low * 1e3:.4g}",
+        "q75_ms": f"{high * 1e3:.4g}",
+        "peak_mb": f"{peak / 1e6:.4g}",
+        "share_of_floor": f"{least / median:.2f}" if least else "",
+    }
 
 
 def check_agreement(case: Case) -> None:
@@ -83,31 +110,6 @@ def check_agreement(case: Case) -> None:
                     f"{case.work}, {case.shape}: result {number} differs from {name}'s by "
                     f"{error:.3g} in {size:.3g}"
                 )
-
-
-def time_in_turns(
-    works: dict[str, Work], device: torch.device, budget: float
-) -> dict[str, list[float]]:
-    """Contenders take turns, so that a slow spell of the machine falls on them all."""
-
-    def clock(work: Work, repeats: int) -> float:
-        start = time.perf_counter()
-        for _ in range(repeats):
-            work()
-        if device.type == "cuda":
-            torch.cuda.synchronize(device)
-        return (time.perf_counter() - start) / repeats
-
-    first = {name: clock(work, 1) for name, work in works.items()}
-    seconds: dict[str, list[float]] = {name: [] for name in works}
-    for turn in range(7):
-        for name, work in works.items():
-            if turn < 3 or first[name] < budget:
-                repeats = max(1, int(budget / 7 / first[name]))
-                if repeats > 1:
-                    clock(work, 1)  # brings its own data back into cache
-                seconds[name].append(clock(work, repeats))
-    return seconds
 
 
 def _peak_bytes(work: Work, device: torch.device) -> int:

@@ -124,7 +124,7 @@ def cases(setup: Setup) -> Iterator[Case]:
         batches = [_batch(setup, size) for _ in range(BATCHES)]
         tokens = sum(int(batch.bags.mask.sum()) for batch in batches)
         operations = 6 * tokens * (1600 * (128 + 200) + 1600 * (400 + 200) + 3 * 400**2)
-        for dtype in (torch.float32, torch.bfloat16):
+        for dtype in setup.dtypes:
             ours = _classifier(setup.device).model
             models: dict[str, tuple[nn.Module, Loss]] = {OURS: (ours, partial(_our_loss, ours))}
             for name, bilstm in plain.BILSTMS.items():

@@ -1,24 +1,24 @@
-"""The rest of what users call, at a usual size and at ten times that. There is no baseline."""
+"""The rest of what users call from Python, at a usual size and at ten times that. No baseline."""
 
-import csv
-import json
-import subprocess
-import sys
+import contextlib
+import io
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 
 import adversharing as ash
-from adversharing import intent, samples
+from adversharing import chat, intent
 from adversharing.chat.samples import Corpus
 from adversharing.data.chats import ChatLayout, read_chats
 from adversharing.data.utterances import read_labelled
-from benchmarks.speed import shapes
-from benchmarks.speed.harness import OURS, Case, Setup, Work
+from benchmarks.speed import files, shapes
+from benchmarks.speed.harness import OURS, Case, Setup, gradients
+from benchmarks.speed.timing import Work
 
 
 def _case(work: str, shape: str, function: Work) -> Case:
@@ -44,39 +44,40 @@ def _grid(setup: Setup, count: int) -> Case:
     return _case("grid of BiLSTMs, 256 utterances", f"{count} rows", work)
 
 
-def _python(*arguments: str | Path) -> Work:
-    return partial(subprocess.run, [sys.executable, *arguments], check=True, capture_output=True)
+def _long(setup: Setup, time: int) -> Case:
+    encoder, pool = ash.BiLSTM(128, 64).to(setup.device), ash.AttentionSum(128).to(setup.device)
+    mask = shapes.mask_of(np.linspace(time, time // 10, 16, dtype=int), setup.device)
+    x = shapes.Shape(mask, 128).features()
+    inputs, upstream = [x, *encoder.parameters(), *pool.parameters()], torch.randn_like(x[:, 0])
+    work = gradients(lambda: pool(encoder(x, mask), mask), inputs, upstream)
+    return _case("BiLSTM and AttentionSum, 16 rows", f"{time:,} steps", work)
 
 
-def _files(folder: Path, count: int) -> Iterator[Case]:
-    layout = intent.Layout(label_columns=["topic"])
-    sample = read_labelled(samples.UTTERANCES, layout)
-    rows = [(f"{sample[i % len(sample)].text} {i}", "en", "a") for i in range(count)]
-    header, table, lines, log = (
-        ("text", "language", "topic"),
-        *(folder / n for n in ("a.csv", "a.jsonl", "a.log")),
-    )
-    with table.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([header, *rows])
-    lines.write_text(
-        "".join(json.dumps(dict(zip(header, row, strict=True))) + "\n" for row in rows)
-    )
-    log.write_text(
-        "".join(f"[10:01] <n{i % 9}> n{i % 7}: {row[0]}\n" for i, row in enumerate(rows)), "utf-8"
-    )
-    size = f"{count:,} rows"
-    yield _case("reading CSV", size, partial(read_labelled, table, layout))
-    yield _case("reading JSON Lines", size, partial(read_labelled, lines, layout))
+def _readers(setup: Setup, folder: Path, count: int) -> Iterator[Case]:
+    size, rows = f"{count:,} rows", files.utterances(setup.rng, count)
+    for name, path in (("CSV", "a.csv"), ("JSON Lines", "a.jsonl")):
+        table = files.write(folder / path, rows)
+        yield _case(f"reading {name}", size, partial(read_labelled, table, intent.Layout()))
+    log = files.write_log(folder / "a.log", files.chat_lines(setup.rng, count))
     yield _case(
         "reading an IRC log",
         size,
         lambda: Corpus(read_chats(log, ChatLayout(), Counter()), Counter()),
     )
-    yield _case(
-        "intent predict",
-        size,
-        _python("-m", "adversharing", "intent", "predict", folder / "model", table),
-    )
+
+
+def _predictions(setup: Setup) -> Iterator[Case]:
+    rows = files.utterances(setup.rng, 1000)
+    classifier, texts = intent.train(rows, epochs=1, quiet=True), [row["text"] for row in rows]
+    for count in (1, 100, 1000):
+        work: Work = partial(classifier.predict, texts[:count], "en", "act")
+        yield _case("the default intent model's predict", f"{count:,} at once", work)
+    selector = chat.train(files.chat_lines(setup.rng, 1000), epochs=1, quiet=True)
+    for count in (2, 20, 200):
+        (request,) = files.requests(setup.rng, 1, count)
+        with contextlib.redirect_stderr(io.StringIO()):  # Each call tells of the texts that it cut.
+            work = partial(selector.predict, **request)
+            yield _case("the default chat model's predict", f"{count} candidates", work)
 
 
 def cases(setup: Setup) -> Iterator[Case]:
@@ -84,15 +85,12 @@ def cases(setup: Setup) -> Iterator[Case]:
         yield _grid(setup, count)
     if setup.quick:
         return
+    for time in (200, 2000):
+        yield _long(setup, time)
     for count in (1000, 10_000):
         work = partial(ash.probe, torch.randn(count, 64), torch.arange(count) % 3)
         yield _case("probe", f"{count:,} samples", work)
-    for module in ("torch", "adversharing"):
-        yield _case("import", module, _python("-c", f"import {module}"))
+    yield from _predictions(setup)
     with tempfile.TemporaryDirectory() as folder:
-        layout = intent.Layout(label_columns=["topic"])
-        intent.train(samples.UTTERANCES, layout=layout, epochs=1, quiet=True).save(
-            Path(folder, "model")
-        )
         for count in (5000, 50_000):
-            yield from _files(Path(folder), count)
+            yield from _readers(setup, Path(folder), count)

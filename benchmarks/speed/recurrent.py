@@ -8,14 +8,14 @@ from torch import nn
 
 import adversharing as ash
 from benchmarks.speed import plain, shapes
-from benchmarks.speed.harness import OURS, Case, Setup, Work, gradients
+from benchmarks.speed.harness import OURS, Case, Setup, gradients
+from benchmarks.speed.timing import Work
 
 
 def cases(setup: Setup) -> Iterator[Case]:
     for shape in shapes.ragged(setup):
-        yield _case(shape, torch.float32)
-        if not setup.quick:
-            yield _case(shape, torch.bfloat16)
+        for dtype in setup.dtypes[: 1 if setup.quick else None]:
+            yield _case(shape, dtype)
     for shape in shapes.unpadded(setup):
         yield _case(shape, torch.float32)
 

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from adversharing.training.optimization import Optimization
 from adversharing.training.settings import TrainingSettings
-from benchmarks.speed.harness import OURS, Case, Work
+from benchmarks.speed.harness import OURS, Case
+from benchmarks.speed.timing import Work
 
 Loss = Callable[[Any], Tensor]
 BATCHES = 4  # different ones, which every contender takes in each timed turn

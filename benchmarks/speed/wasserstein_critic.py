@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 import adversharing as ash
-from benchmarks.speed.harness import OURS, Case, Setup, Work, gradients
+from benchmarks.speed.harness import OURS, Case, Setup, gradients
 from benchmarks.speed.plain import Reverse
+from benchmarks.speed.timing import Work
 
 _DOMAINS = 5
 

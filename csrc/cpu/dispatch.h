@@ -40,10 +40,9 @@ inline std::vector<std::string> supported_isas() {
   return names;
 }
 
-// MKL, which torch.mm calls, runs at AVX2 speed on AMD processors that have AVX-512.
-inline bool outruns_blas() {
+inline bool is_amd() {
 #if defined(__x86_64__)
-  return __builtin_cpu_is("amd") && supported_isas().size() > kAvx512;
+  return __builtin_cpu_is("amd");
 #else
   return false;
 #endif

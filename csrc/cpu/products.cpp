@@ -68,7 +68,8 @@ void run_task(const Task& task) {
     const Range all{0, term.a.columns};
     const int64_t blocks = std::max<int64_t>(1, ceil_div(all.size, kBlockWords * Word::kDepth));
     // Dot products end in sums across lanes, which a greater depth makes up for.
-    const int64_t few_rows = std::max<int64_t>(4, std::min(all.size, kBlockWords) / 25) / Word::kDepth;
+    const int64_t few_rows =
+        std::max<int64_t>(4, std::min(all.size, kBlockWords) / 25) / Word::kDepth;
     const bool few = p.out.rows <= few_rows && term.b.transposed && !term.a.transposed;
     for (int64_t k = 0; k < blocks; ++k, target.add = true) {
       const Range depth = all.part(k, blocks, kLanes<A>);

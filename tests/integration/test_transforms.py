@@ -10,6 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 import adversharing as ash
 from adversharing.functional import attention_sum, reverse_gradient
+from adversharing.ops import native
 from tests.blocks.zoo import LAYERS, NAMES, Caller, inputs, loss_and_gradients
 
 every_block = pytest.mark.parametrize("name", NAMES)
@@ -62,6 +63,34 @@ def test_forward_mode_raises(name, mode):
     model, (x, *rest) = Caller(name), inputs()
     with mode(), forward_ad.dual_level(), pytest.raises(NotImplementedError):
         model(forward_ad.make_dual(x.detach(), x.detach()), *rest)
+
+
+@every_block
+def test_a_retained_graph_gives_the_same_gradients_again(name):
+    model, (x, *rest) = Caller(name), inputs()
+    loss, wanted = model(x, *rest), [x, *model.parameters()]
+    torch.testing.assert_close(
+        *(torch.autograd.grad(loss, wanted, retain_graph=retain) for retain in (True, False)),
+        rtol=0,
+        atol=0,
+    )
+
+
+@fused_blocks
+def test_a_backward_pass_that_failed_halfway_is_not_taken_up_again(name, monkeypatch):
+    def fail_on_products(kernel, *arguments, **named):
+        if kernel == "Products":
+            raise MemoryError
+        return run(kernel, *arguments, **named)
+
+    model, (x, *rest), run = Caller(name), inputs(), native.run
+    y = model.block(x, rest[1])
+    with monkeypatch.context() as patch:
+        patch.setattr(native, "run", fail_on_products)
+        with pytest.raises(MemoryError):
+            y.backward(torch.ones_like(y))
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.backward(torch.ones_like(y))
 
 
 @fused_blocks

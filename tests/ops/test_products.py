@@ -3,19 +3,17 @@ import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from adversharing.ops import native, products
+from adversharing.ops import native
 from adversharing.ops.products import Product, multiply
 from tests.agreement import DTYPES, assert_near, transposed
 
 LAYOUTS = ["rows", "columns", "some rows"]
 
 
-@pytest.fixture(params=[*native.kernels.isas, "torch"])
-def _every_route(request, monkeypatch):
-    monkeypatch.setattr(products, "_always_ours", request.param != "torch")
-    monkeypatch.setattr(products, "_SMALL", 0)
-    if request.param != "torch":
-        monkeypatch.setattr(native, "isa", native.kernels.isas.index(request.param))
+@pytest.fixture
+def _on_every_backend(backend):
+    with torch.device(backend):
+        yield
 
 
 def laid_out(matrix, layout):
@@ -29,7 +27,7 @@ def laid_out(matrix, layout):
     return canvas[1:-1] if layout == "rows" else (canvas, index)
 
 
-@pytest.mark.usefixtures("_every_route")
+@pytest.mark.usefixtures("_on_every_backend")
 @pytest.mark.parametrize("dtype", DTYPES)
 @given(
     sizes=st.tuples(st.integers(0, 70), st.integers(1, 70)),
@@ -61,7 +59,7 @@ def test_equals_torch_and_writes_only_its_output(
     assert canvas.isfinite().sum() == m * n
 
 
-@pytest.mark.usefixtures("_every_route")
+@pytest.mark.usefixtures("_on_every_backend")
 def test_many_products_of_uneven_sizes(set_threads):
     set_threads(5)
     pairs = [(torch.randn(m, 90), torch.randn(90, n)) for m, n in ((700, 9), (1, 1), (13, 600))]

@@ -179,3 +179,38 @@ def test_an_index_out_of_range_is_refused(row):
     table, *parameters = recurrent_inputs("gru", 1, torch.ones(1, 2) > 0, 3, 4)
     with pytest.raises((IndexError, RuntimeError), match="out of"):
         recurrent("gru", table[0], parameters, index=torch.tensor([[row]]))
+
+
+def test_nothing_is_saved_where_nothing_needs_a_gradient():
+    x, *parameters = recurrent_inputs("lstm", 2, torch.ones(2, 3) > 0, 3, 4)
+    assert recurrent("lstm", x, parameters).grad_fn is None
+
+
+@layers
+@pytest.mark.parametrize("wanted", range(5))
+def test_one_gradient_alone(device, cell, directions, wanted):
+    inputs = recurrent_inputs(cell, directions, torch.ones(2, 3) > 0, 3, 4, device=device)
+    inputs[wanted].requires_grad_()
+    torch.testing.assert_close(
+        *(
+            torch.autograd.grad(function(cell, inputs[0], inputs[1:]).sum(), inputs[wanted])
+            for function in (recurrent, reference)
+        )
+    )
+
+
+@layers
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_autocast_narrows_the_output_and_not_the_gradients(backend, cell, directions, dtype):
+    mask = ragged_mask(9, 7)
+    inputs = recurrent_inputs(cell, directions, mask, 33, 19, device=backend)
+
+    def narrowed(x, *parameters):
+        with torch.autocast(backend, dtype):
+            return recurrent(cell, x, parameters, mask=mask.to(backend))
+
+    found = agreement.results(narrowed, inputs)
+    assert [tensor.dtype for tensor in found] == [dtype, *[torch.float32] * len(inputs)]
+    expected = agreement.results(lambda x, *p: reference(cell, x, p, mask=mask.to(backend)), inputs)
+    for got, want in zip(found, expected, strict=True):
+        agreement.assert_near(got, want, dtype)
