@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from adversharing.intent.classifier import Examples, IntentClassifier
 from adversharing.intent.scores import IntentScores
@@ -39,7 +40,8 @@ def features_of(classifier: IntentClassifier, examples: Examples) -> Features:
         lower.append(
             (real[:, None] @ output.grid.row_features)[:, 0].cpu().numpy() / lengths.clip(1)
         )
-        upper.append(output.vectors.cpu().numpy())
+        places = torch.cat([places for places, _ in output.logits])
+        upper.append(torch.cat(output.vectors)[places.argsort()].cpu().numpy())
     order = np.concatenate(numbers).argsort()
     return Features(np.concatenate(lower)[order], np.concatenate(upper)[order])
 

@@ -6,6 +6,7 @@ label ~ softmax(Linear(AttentionSum(u)))
 """
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -81,8 +82,8 @@ def cell_name(language: str, task: str) -> str:
 class IntentOutput(NamedTuple):
     logits: list[tuple[Tensor, Tensor]]
     """For each column with samples: their places in the batch, and their logits."""
-    vectors: Tensor
-    """What the classifiers read."""
+    vectors: list[Tensor]
+    """What each of those columns' classifiers read."""
     grid: GridOutput
 
 
@@ -209,18 +210,18 @@ class IntentModel(nn.Module):
         features = grid.features
         if len(self.grid.private):
             features = _beside(features, grid.private_features)
-        order = column.argsort(stable=True)
-        present, counts = (part.tolist() for part in column.unique(return_counts=True))
-        places = order.to(x.device)
-        if not torch.equal(order, torch.arange(len(order))):
+        chosen = column.tolist()
+        present, counts = sorted(set(chosen)), Counter(chosen)
+        places, sizes = column.argsort(stable=True).to(x.device), [counts[i] for i in present]
+        if chosen != sorted(chosen):
             features, mask = features.index_select(0, places), mask[places]
         vectors, logits = [], []
         for index, samples, u, real in zip(
-            present, places.split(counts), features.split(counts), mask.split(counts), strict=True
+            present, places.split(sizes), features.split(sizes), mask.split(sizes), strict=True
         ):
             vectors.append(self.attentions[index](u, real) if self.attentions else u)
             logits.append((samples, self.outputs[index](vectors[-1]).float()))
-        return IntentOutput(logits, torch.cat(vectors).detach()[places.argsort()], grid)
+        return IntentOutput(logits, vectors, grid)
 
 
 class OneCell(nn.Module):

@@ -47,7 +47,7 @@ def adam_step(
     divisor: float = 1.0,
 ) -> None:
     """`steps` are float32 counts, which advance. The gradients are first divided by `divisor`."""
-    torch._foreach_add_(steps, 1)
+    torch._foreach_add_(steps, steps[0].new_ones(()), alpha=1)
     (torch._fused_adamw_ if decoupled else torch._fused_adam_)(
         values,
         grads,
