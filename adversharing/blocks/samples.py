@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from adversharing.functional import reverse_gradient
+from adversharing.ops.masked_mean import masked_mean
 from adversharing.ops.standardise import moments
 
 
@@ -34,13 +35,11 @@ class Samples:
         return x if reverse else reverse_gradient(x)
 
     def _pool(self) -> Tensor:
-        x, mask, wide = self.features, self.mask, self.member.dtype
-        if x.dim() == 2:
-            return (x if mask is None else torch.where(mask.any(1, keepdim=True), x, 0)).to(wide)
-        if mask is None:
-            return x.sum(1, dtype=wide) / max(x.shape[1], 1)
-        total = torch.where(mask[..., None], x, 0).sum(1, dtype=wide)
-        return total / mask.sum(1, keepdim=True).clamp(min=1)
+        x, mask = self.features, self.mask
+        if x.dim() == 3:
+            return masked_mean(x, mask)
+        x = x if mask is None else torch.where(mask.any(1, keepdim=True), x, 0)
+        return x.to(self.member.dtype)
 
     def moments(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and variance of `[batch, dim]` over the samples that count."""

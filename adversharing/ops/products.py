@@ -47,8 +47,8 @@ def rows_of(matrix: Tensor, index: Tensor | None) -> Operand:
 
 def multiply(products: list[Product], like: Tensor) -> None:
     """Computes independent products, in at least the precision of `like` and on its device."""
-    most = 0 if native.on_gpu(like) else _MOST_WORK[like.dtype]
-    if most == math.inf or sum(map(_work, products)) < most:
+    most = _MOST_WORK[like.dtype]
+    if not native.on_gpu(like) and (most == math.inf or sum(map(_work, products)) < most):
         native.run("Products", like, products=products)
     else:
         _by_torch(products, like)

@@ -9,11 +9,14 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.nn.utils.rnn import pad_sequence
 
+from adversharing.ops import native
+
 P = ParamSpec("P")
 R = TypeVar("R")
 _LIBRARY = torch.library.Library("adversharing", "DEF")
 _ORDINARY = {Tensor, torch.nn.Parameter}
 _is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
+_is_batched = torch._C._functorch.is_legacy_batchedtensor  # as under `is_grads_batched`
 
 
 def is_traced() -> bool:
@@ -31,7 +34,7 @@ def is_plain(*values: Any) -> bool:
         return False
     for value in values:
         if type(value) in _ORDINARY:
-            if _is_wrapped(value):
+            if _is_wrapped(value) or _is_batched(value):
                 return False
         elif value is not None and isinstance(value, Tensor):
             return False
@@ -85,6 +88,13 @@ def take_over(ctx: Any, saved: Tensor, *grads: Tensor | None) -> bool:
     if last:  # If this pass fails halfway, a second attempt must not read what it left.
         torch.autograd.graph.increment_version(saved)
     return last
+
+
+def room_for(shape: torch.Size, *operands: Tensor) -> Tensor | None:
+    """What a backward pass gives torch as `out=`: `native.empty`, unless it is being recorded."""
+    if is_plain(*operands) and not torch.is_grad_enabled() and forward_ad._current_level < 0:
+        return native.empty(operands[0], *shape)
+    return None
 
 
 def _save_nothing(ctx: Any, inputs: Any, output: Any) -> None:

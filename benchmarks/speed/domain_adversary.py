@@ -1,4 +1,4 @@
-"""The default `DomainAdversary` on pooled vectors of three domains, forward and backward."""
+"""The default `DomainAdversary` on three domains, forward and backward."""
 
 import math
 from collections.abc import Iterator
@@ -10,13 +10,16 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, one_hot
 
 import adversharing as ash
+from benchmarks.speed import shapes
 from benchmarks.speed.harness import OURS, Case, Setup, gradients
 
 _DOMAINS = 3
 
 
-def _plain(x: Tensor, domain: Tensor, network: nn.Module) -> Tensor:
+def _plain(x: Tensor, domain: Tensor, mask: Tensor | None, network: nn.Module) -> Tensor:
     """Confusion plus MMD. It takes for granted that every domain has two samples."""
+    if mask is not None:
+        x = torch.bmm((mask / mask.sum(1, keepdim=True))[:, None], x)[:, 0]
     variance, mean = torch.var_mean(x, 0, correction=0)
     z = (x - mean) * (variance + 0.01 * variance.mean() + 1e-12).rsqrt()
     member = one_hot(domain, _DOMAINS).float()
@@ -41,20 +44,27 @@ def cases(setup: Setup) -> Iterator[Case]:
         ways["torch.compile"] = torch.compile(_plain, dynamic=True)
     sizes = [(32, 16), (64, 768), (256, 128), (128, 384), (2000, 64)]
     for batch, dim in sizes[: 2 if setup.quick else None]:
-        yield _case(setup, round(batch * setup.rng.uniform(0.8, 1.25)), dim, ways)
+        size = round(batch * setup.rng.uniform(0.8, 1.25))
+        x = torch.randn(size, dim, device=setup.device, requires_grad=True)
+        yield _case(setup, "vectors", f"{size}x{dim}", x, None, ways)
+    for shape in shapes.ragged(setup)[: 1 if setup.quick else 5]:
+        yield _case(setup, "sequences", str(shape), shape.features(), shape.mask, ways)
 
 
-def _case(setup: Setup, batch: int, dim: int, ways: dict[str, Any]) -> Case:
-    x = torch.randn(batch, dim, device=setup.device, requires_grad=True)
+def _case(
+    setup: Setup, kind: str, shape: str, x: Tensor, mask: Tensor | None, ways: dict[str, Any]
+) -> Case:
+    batch, dim = len(x), x.shape[-1]
     domain = torch.randperm(batch, device=setup.device) % _DOMAINS
     ours: Any = ash.DomainAdversary(dim, _DOMAINS, bound=None).to(setup.device)
     network = nn.Sequential(ours.objectives[0].hidden, nn.ReLU(), ours.objectives[0].output)
-    losses = {OURS: lambda: ours(x, domain).loss}
-    losses |= {name: partial(way, x, domain, network) for name, way in ways.items()}
+    losses = {OURS: lambda: ours(x, domain, mask).loss}
+    losses |= {name: partial(way, x, domain, mask, network) for name, way in ways.items()}
     inputs, upstream = [x, *network.parameters()], x.new_ones(())
     return Case(
-        "DomainAdversary",
-        f"{batch}x{dim}",
+        f"DomainAdversary, {kind}",
+        shape,
         {name: gradients(loss, inputs, upstream) for name, loss in losses.items()},
         operations=2 * batch * dim * (3 * 128 + 2 * batch),
+        traffic=0 if mask is None else int(mask.sum()) * dim * x.element_size() + x.nbytes,
     )

@@ -93,6 +93,15 @@ def test_a_backward_pass_that_failed_halfway_is_not_taken_up_again(name, monkeyp
         y.backward(torch.ones_like(y))
 
 
+@pytest.mark.parametrize("name", ["GradientReversal", "confusion+mmd", "penalty"])
+def test_batched_gradients(name):
+    model, (x, *rest) = Caller(name).eval(), inputs()
+    loss, factors = model(x, *rest), torch.tensor([1.0, -3.0])
+    (expected,) = torch.autograd.grad(loss, x, retain_graph=True)
+    (found,) = torch.autograd.grad(loss, x, factors, is_grads_batched=True)
+    torch.testing.assert_close(found, torch.stack([expected, -3 * expected]))
+
+
 @fused_blocks
 def test_func_jvp_raises(name):
     model, (x, *rest) = Caller(name), inputs()

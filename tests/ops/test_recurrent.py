@@ -3,6 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from adversharing.ops import native
 from adversharing.ops.recurrent import recurrent, reference
 from adversharing.ops.recurrent_cudnn import cudnn_recurrent
 from tests import agreement
@@ -181,9 +182,19 @@ def test_an_index_out_of_range_is_refused(row):
         recurrent("gru", table[0], parameters, index=torch.tensor([[row]]))
 
 
-def test_nothing_is_saved_where_nothing_needs_a_gradient():
-    x, *parameters = recurrent_inputs("lstm", 2, torch.ones(2, 3) > 0, 3, 4)
-    assert recurrent("lstm", x, parameters).grad_fn is None
+def test_a_tape_is_kept_only_for_a_gradient_and_then_holds_the_gates_gradient(monkeypatch):
+    def run(kernel, like, **arguments):
+        calls[kernel] = arguments
+        return real_run(kernel, like, **arguments)
+
+    calls, real_run = {}, native.run
+    monkeypatch.setattr(native, "run", run)
+    x, *parameters = recurrent_inputs("gru", 1, torch.ones(2, 3) > 0, 3, 4)
+    recurrent("gru", x, parameters)
+    assert calls["RecurrentForward"]["tape"].shape == (6, 1, 3 * 4)  # the projection alone
+    recurrent("gru", x.requires_grad_(), parameters).sum().backward()
+    tape, grad_gates = calls["RecurrentForward"]["tape"], calls["RecurrentBackward"]["grad_gates"]
+    assert (tape.shape, tape.data_ptr()) == ((6, 1, 5 * 4), grad_gates.data_ptr())
 
 
 @layers

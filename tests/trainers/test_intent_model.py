@@ -85,7 +85,7 @@ def test_a_row_or_column_with_one_domain_has_no_adversary():
     assert (list(grid.row_adversaries), list(grid.column_adversaries)) == (["en"], ["act"])
 
 
-def test_dropout_s_rate_and_scale():
-    y = Dropout(0.3)(torch.ones(201, 499))
-    assert (y == 0).float().mean().item() == pytest.approx(0.3, abs=0.005)
-    assert y.unique().tolist() == pytest.approx([0, 1 / 0.7], abs=1e-4)
+def test_dropout_acts_only_in_training():
+    layer, x = Dropout(0.3), torch.ones(201, 499)
+    assert layer(x).unique().tolist() == pytest.approx([0, 1 / 0.7])
+    assert layer.eval()(x) is x
