@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -46,6 +47,16 @@ struct Matrix {
     return {static_cast<char*>(data) + first * pitch * bytes, dtype, count, columns, pitch};
   }
   Matrix flipped() const { return {data, dtype, columns, rows, pitch, !transposed}; }
+};
+
+// How many elements a buffer has: a count, or a shape in braces.
+struct Size {
+  int64_t count = 1;
+
+  Size(int64_t count) : count(count) {}
+  Size(std::initializer_list<int64_t> shape) {
+    for (const int64_t length : shape) count *= length;
+  }
 };
 
 struct Argument {
@@ -93,7 +104,8 @@ struct Argument {
   }
 
   // With `spare`, the tensor may go on beyond what the kernel uses.
-  void* buffer(DType type, int64_t elements, bool spare = false) const {
+  void* buffer(DType type, Size wanted, bool spare = false) const {
+    const int64_t elements = wanted.count;
     if (kind != kTensor || dtype != type || !contiguous ||
         (spare ? size < elements : size != elements)) {
       refuse(std::to_string(elements) + " contiguous " + name_of(type) + " values");
@@ -101,8 +113,8 @@ struct Argument {
     return data;
   }
 
-  void* optional(DType type, int64_t elements, bool spare = false) const {
-    return kind == kNone ? nullptr : buffer(type, elements, spare);
+  void* optional(DType type, Size wanted, bool spare = false) const {
+    return kind == kNone ? nullptr : buffer(type, wanted, spare);
   }
 
   // Integers that are each checked to lie in [0, limit).

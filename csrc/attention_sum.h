@@ -33,35 +33,35 @@ struct AttentionSumTokens : Kernel {
   int64_t batch = given("batch").count(), time = given("time").count(), dim = given("dim").count();
   const bool* mask = given_mask(batch * time);  // null if every token is real
   // Each real token's row among the `count` keys, or null for its own place.
-  const int64_t* slots = static_cast<int64_t*>(given("slots").optional(kInt64, batch* time));
+  const int64_t* slots = static_cast<int64_t*>(given("slots").optional(kInt64, {batch, time}));
   int64_t count = slots ? given("count").count() : batch * time;
 };
 
 struct AttentionSumInputs : AttentionSumTokens {
   using AttentionSumTokens::AttentionSumTokens;
-  const void* x = given("x").buffer(dtype, batch * time * dim);
+  const void* x = given("x").buffer(dtype, {batch, time, dim});
   int64_t key_dim = given("keys").kind ? given("keys").shape[1] : dim;
-  const void* keys = given("keys").optional(dtype, count* key_dim, true);  // null if they are x
+  const void* keys = given("keys").optional(dtype, {count, key_dim}, true);  // null if they are x
   const void* query = given("query").buffer(wide, key_dim);
-  void* pooled = given("pooled").buffer(wide, batch* dim);     // zero for a row without tokens
-  void* weights = given("weights").buffer(wide, batch* time);  // zero under the mask
+  void* pooled = given("pooled").buffer(wide, {batch, dim});     // zero for a row without tokens
+  void* weights = given("weights").buffer(wide, {batch, time});  // zero under the mask
 };
 
 struct AttentionSumForward : AttentionSumInputs {
   using AttentionSumInputs::AttentionSumInputs;
   void* scratch =  // CUDA only
-      given("scratch").optional(wide, batch* ceil_div(time, kAttentionTile) * (dim + 2));
+      given("scratch").optional(wide, {batch, ceil_div(time, kAttentionTile), dim + 2});
 };
 
 struct AttentionSumBackward : AttentionSumInputs {
   using AttentionSumInputs::AttentionSumInputs;
   int64_t span = given("span").count();  // tokens per row of grad_query; on CUDA, a tile
-  const void* grad_pooled = given("grad_pooled").buffer(wide, batch* dim);
+  const void* grad_pooled = given("grad_pooled").buffer(wide, {batch, dim});
   // Less each row's weighted mean.
-  const void* grad_weights = given("grad_weights").optional(wide, batch* time);
+  const void* grad_weights = given("grad_weights").optional(wide, {batch, time});
   const void* reverse = given("reverse").optional(wide, 1);
   // d/d key, which may overwrite the keys. If the keys are x, it is all of d/d x.
-  void* grad_keys = given("grad_keys").optional(dtype, count* key_dim);
+  void* grad_keys = given("grad_keys").optional(dtype, {count, key_dim});
   // Partial sums, so that no order of threads shows.
   void* grad_query = given("grad_query").buffer(wide, ceil_div(batch* time, span) * key_dim);
 };
@@ -69,12 +69,12 @@ struct AttentionSumBackward : AttentionSumInputs {
 // Completes d/d x for projected keys.
 struct AttentionSumSpread : AttentionSumTokens {
   using AttentionSumTokens::AttentionSumTokens;
-  const void* weights = given("weights").buffer(wide, batch* time);
-  const void* grad_pooled = given("grad_pooled").buffer(wide, batch* dim);
+  const void* weights = given("weights").buffer(wide, {batch, time});
+  const void* grad_pooled = given("grad_pooled").buffer(wide, {batch, dim});
   const void* reverse = given("reverse").optional(wide, 1);
   // d/d key times the projection. Without slots, it may be where grad_x goes.
-  const void* through_keys = given("through_keys").buffer(dtype, count* dim);
-  void* grad_x = given("grad_x").buffer(dtype, batch * time * dim);  // zero under the mask
+  const void* through_keys = given("through_keys").buffer(dtype, {count, dim});
+  void* grad_x = given("grad_x").buffer(dtype, {batch, time, dim});  // zero under the mask
 };
 
 }  // namespace ash

@@ -1,7 +1,7 @@
 // What every kernel's contract has in common.
 //
 // A kernel is one struct, and one `run` overload per back end. Each field says how it is read from
-// the caller's arguments, so a kernel whose struct could be built has the memory that it assumes.
+// the caller's arguments, which checks their dtypes and sizes. Plans made by a kernel are trusted.
 // Buffers are row-major, need only their element's alignment, and overlap only where that is said.
 // T is the type named by `dtype`, and A is `Accumulator<T>`, named by `wide`.
 #pragma once

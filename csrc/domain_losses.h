@@ -14,13 +14,13 @@ struct DomainLoss : Kernel {
   int64_t domains = given("member").shape[1];
   Matrix x = dense(given("x"), batch, dim);
   // A 1 at each sample's domain, or all zeros for a sample that does not count.
-  const void* member = given("member").buffer(wide, batch* domains);
+  const void* member = given("member").buffer(wide, {batch, domains});
   void* loss = given("loss").buffer(wide, 1);
   Matrix grad_x = optional(given("grad_x"), batch, dim);
 
  protected:
   Matrix dense(const Argument& argument, int64_t rows, int64_t columns) const {
-    return {argument.buffer(wide, rows * columns), wide, rows, columns, columns};
+    return {argument.buffer(wide, {rows, columns}), wide, rows, columns, columns};
   }
   Matrix optional(const Argument& argument, int64_t rows, int64_t columns) const {
     return argument.kind ? dense(argument, rows, columns) : Matrix{};
@@ -42,7 +42,7 @@ struct Confusion : DomainLoss {
   const void* weights = given("weights").buffer(wide, batch);  // of the samples' losses
   // Absent domains' shares in the standardisation, and their [domains, 2, dim] moments.
   const void* shares = given("shares").optional(wide, domains);
-  const void* moments = shares ? given("moments").buffer(wide, domains * 2 * dim) : nullptr;
+  const void* moments = shares ? given("moments").buffer(wide, {domains, 2, dim}) : nullptr;
   Matrix logits = dense(given("logits"), batch, domains);
 
  private:
@@ -64,7 +64,7 @@ struct PairCritics : DomainLoss {
   std::vector<Critic> critics = read(given("critics"));
   std::vector<Critic> grads = given("grads").kind ? read(given("grads")) : std::vector<Critic>{};
   // Uniform in [0, 1): each sample's place in its domain, and then its share in an interpolate.
-  const void* noise = given("noise").buffer(wide, 2 * batch);
+  const void* noise = given("noise").buffer(wide, {2, batch});
   double penalty_weight = given("penalty_weight").real();
   bool two_sided = given("two_sided").count();
   void* distance = given("distance").buffer(wide, 1);

@@ -43,9 +43,9 @@ struct DistinctRows : RecurrentLayout {
   using RecurrentLayout::RecurrentLayout;
   using Result = int64_t;
   int64_t count = given("count").count(), table_rows = given("table_rows").count();
-  const int64_t* index = static_cast<int64_t*>(given("index").buffer(kInt64, batch* time));
+  const int64_t* index = static_cast<int64_t*>(given("index").buffer(kInt64, {batch, time}));
   // Four arrays of `count`, end to end.
-  int64_t* rows = static_cast<int64_t*>(given("found").buffer(kInt64, 4 * count));
+  int64_t* rows = static_cast<int64_t*>(given("found").buffer(kInt64, {4, count}));
   int64_t* sources = rows + count;     // each token's place in `rows`
   int64_t* grouped = sources + count;  // the tokens, in the order of their sources
   int64_t* starts = grouped + count;   // where each source's tokens begin there
@@ -64,11 +64,11 @@ struct RecurrentScan : RecurrentLayout {
   int64_t outputs = batch * (last_only ? 1 : time) * directions * hidden;
   Matrix weights[2] = {weight(0), weight(directions - 1)};  // of the recurrent product
   // Recurrent dropout's factors, [D, batch, H].
-  const void* keep = given("keep").optional(wide, directions * batch * hidden);
+  const void* keep = given("keep").optional(wide, {directions, batch, hidden});
   int64_t tape_width = given("tape_width").count();
-  void* tape = given("tape").buffer(dtype, sites* tape_width, true);  // [count, D, tape_width]
+  void* tape = given("tape").buffer(dtype, {sites, tape_width}, true);  // [count, D, tape_width]
   // CUDA only. [D, batch, carried | hidden | gates], zeroed.
-  void* scratch = given("scratch").optional(wide, directions * batch * (2 + cell) * hidden);
+  void* scratch = given("scratch").optional(wide, {directions, batch, 2 + cell, hidden});
 
  private:
   Matrix weight(int64_t direction) const {
@@ -83,11 +83,11 @@ struct RecurrentScan : RecurrentLayout {
 struct RecurrentForward : RecurrentScan {
   using RecurrentScan::RecurrentScan;
   bool save = tape_width >= kSaved * hidden;
-  const void* bias0 = given("biases").list(directions).front().buffer(wide, cell* hidden);
-  const void* bias1 = given("biases").items.back().buffer(wide, cell* hidden);
+  const void* bias0 = given("biases").list(directions).front().buffer(wide, {cell, hidden});
+  const void* bias1 = given("biases").items.back().buffer(wide, {cell, hidden});
   // Where tokens repeat: the projections of the distinct ones, and each token's row among them.
   int64_t distinct = given("distinct").count();
-  const void* projected = given("projected").optional(dtype, distinct * directions * cell * hidden);
+  const void* projected = given("projected").optional(dtype, {distinct, directions, cell, hidden});
   const int64_t* sources = static_cast<int64_t*>(given("sources").optional(kInt64, count));
   void* output = given("output").buffer(dtype, outputs);  // only real tokens are written
 };
@@ -98,7 +98,7 @@ struct RecurrentBackward : RecurrentScan {
   // [count, D, grad_width], which may be the tape. It starts with the projection's gradient. The
   // recurrent product's is the same but for the last gate, which is the last of the kGradients.
   int64_t grad_width = given("grad_gates").shape[1];
-  void* grad_gates = given("grad_gates").buffer(dtype, sites* grad_width);
+  void* grad_gates = given("grad_gates").buffer(dtype, {sites, grad_width});
 };
 
 }  // namespace ash

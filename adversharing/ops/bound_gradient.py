@@ -41,7 +41,7 @@ class _Fork(torch.autograd.Function):
         ctx.bound = bound
         return native.empty(x, *x.shape).copy_(x), x.view_as(x)
 
-    backward = staticmethod(_join)  # type: ignore[assignment]
+    backward = staticmethod(_join)
 
 
 _fork_plainly = direct_apply(_Fork)
