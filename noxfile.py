@@ -76,6 +76,20 @@ def benchmark(session: nox.Session) -> None:
 
 
 @nox.session
+def speed_figures(session: nox.Session) -> None:
+    """The manual's speed figures: a full run, then quick ones on one thread and older x86."""
+    run = ["benchmarks.speed", "--out", "benchmarks/results/speed.csv"]
+    python(session, *run)
+    run += ["--append", "--quick", "--only", "attention_sum", "recurrent", "domain_adversary"]
+    run += ["wasserstein_critic", "intent", "chat"]
+    python(session, *run, "--threads", "1")
+    for ours, aten, libraries in (("avx2", "avx2", "AVX2"), ("baseline", "default", "SSE41")):
+        limits = {"ATEN_CPU_CAPABILITY": aten, "ONEDNN_MAX_CPU_ISA": libraries}
+        python(session, *run, ADVERSHARING_CPU_ISA=ours, **limits)
+    tables(session)
+
+
+@nox.session
 def accuracy(session: nox.Session) -> None:
     """Every experiment that is not on record yet. Pass `-- DATA_FOLDER`."""
     python(session, "benchmarks.accuracy", *session.posargs)

@@ -1,18 +1,28 @@
 """The tables and the chart of speed."""
 
 import csv
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 from benchmarks.speed.summary import summarise
 
 RESULTS = Path(__file__).parents[1] / "results" / "speed.csv"
-_CHARTED = ("ragged", "step", "Critic", "predicting")
+_CHARTED = ("ragged", "step", "Critic", "Adversary", "predicting")
+
+
+def _runs() -> dict[tuple[str, str], list[dict[str, str]]]:
+    """The rows of each instruction set and number of threads. The full run comes first."""
+    runs = defaultdict(list)
+    with RESULTS.open(encoding="utf-8") as file:
+        for row in csv.DictReader(file):
+            runs[row["isa"], row["threads"]].append(row)
+    return runs
 
 
 def _rows() -> list[dict[str, str]]:
-    with RESULTS.open(encoding="utf-8") as file:
-        return list(csv.DictReader(file))
+    return next(iter(_runs().values()))
 
 
 def _ratios() -> Iterator[list[str]]:
@@ -23,13 +33,25 @@ def _ratios() -> Iterator[list[str]]:
         yield [line.work, str(len(line.ratios)), *ratios, f"{line.memory:.2f}", floor]
 
 
-def _interfaces() -> Iterator[list[str]]:
+def _paths() -> Iterator[list[str]]:
+    runs = list(_runs().items())[1:]
+    yield ["work", *(f"{isa}, {n} thread{'s' * (n != '1')}" for (isa, n), _ in runs)]
+    columns = [{line.work: line for line in summarise(rows)} for _, rows in runs]
+    for work in columns[0]:
+        if all(work in column for column in columns):
+            yield [work, *(f"{c[work].usual:.1f}× / {c[work].mean:.1f}×" for c in columns)]
+
+
+def _alone(commands: bool) -> Iterator[list[str]]:
     rows = _rows()
     compared = {line.work for line in summarise(rows)}
-    yield ["work", "size", "ms"]
-    for row in rows:
-        if row["work"] not in compared:
-            yield [row["work"], row["shape"], f"{float(row['median_ms']):,.0f}"]
+    yield ["command", "size", "seconds", "peak MB"] if commands else ["work", "size", "ms", "MB"]
+    own = [r for r in rows if r["work"] not in compared and r["work"].startswith("`") == commands]
+    works = [row["work"] for row in own]
+    for row in sorted(own, key=lambda row: works.index(row["work"])):
+        time, memory = float(row["median_ms"]) / (1000 if commands else 1), float(row["peak_mb"])
+        shown = [f"{value:,.{int(value < 100)}f}" if value else "" for value in (time, memory)]
+        yield [row["work"], row["shape"], *shown]
 
 
 def _machine() -> Iterator[list[str]]:
@@ -43,7 +65,7 @@ def draw_chart(path: Path) -> None:
     from matplotlib.figure import Figure
 
     lines = [line for line in summarise(_rows()) if any(word in line.work for word in _CHARTED)]
-    figure = Figure((7.5, 4.6), layout="constrained")
+    figure = Figure((7.5, 5), layout="constrained")
     axes = figure.subplots()
     for shift, label, colour, ratios in (
         (-0.2, "against the usual PyTorch", "#2b5fa8", [line.usual for line in lines]),
@@ -69,6 +91,8 @@ def draw_chart(path: Path) -> None:
 
 TABLES: dict[str, Callable[[], Iterable[list[str]]]] = {
     "speed": _ratios,
-    "interfaces": _interfaces,
+    "paths": _paths,
+    "interfaces": partial(_alone, commands=False),
+    "commands": partial(_alone, commands=True),
     "machine": _machine,
 }
