@@ -92,7 +92,7 @@ class Adversary(nn.Module):
             mask = check_sequence(features[:, None].expand(-1, time, -1), mask)
         batch, device = features.shape[0], features.device
         index = self.domains.indices(domain, batch, device)
-        member = index[:, None] == torch.arange(len(self.domains), device=device)
+        member = index.unsqueeze(1) == torch.arange(len(self.domains), device=device)
         if mask is not None:
             member = member & mask.any(1, keepdim=True)
 
@@ -108,9 +108,8 @@ class Adversary(nn.Module):
             self.balanced,
         )
         verdict = self.judge(samples)
-        return AdversaryOutput(
-            self.weight * verdict.loss, features, verdict.logits, verdict.distance
-        )
+        loss = verdict.loss if self.weight == 1 else self.weight * verdict.loss
+        return AdversaryOutput(loss, features, verdict.logits, verdict.distance)
 
     def extra_repr(self) -> str:
         return f"{self.dim}, {self.domains.names}, weight={self.weight}, bound={self.bound}"

@@ -55,7 +55,8 @@ class _FusedLoss(torch.autograd.Function):
         if not is_last_backward():
             return None, None, *(None if grad is None else grad * factor for grad in grads)
         ctx.grads = None
-        torch._foreach_mul_([grad for grad in grads if grad is not None], factor)
+        if factor.item() != 1:
+            torch._foreach_mul_([grad for grad in grads if grad is not None], factor)
         return None, None, *grads
 
 

@@ -38,7 +38,7 @@ class _Mean(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        weights, grad = ctx.weights[..., None].to(ctx.dtype), grad[:, None].to(ctx.dtype)
+        weights, grad = ctx.weights.unsqueeze(2).to(ctx.dtype), grad.unsqueeze(1).to(ctx.dtype)
         return torch.mul(weights, grad, out=room_for(ctx.shape, grad)), None
 
     @staticmethod

@@ -41,9 +41,10 @@ class Confusion(nn.Module):
 
         So such a batch is joined by the other domains' moments, remembered from their own batches.
         """
-        present = samples.counts() > 0
-        if x.is_cpu and is_plain(present) and sum(present.tolist()) != 1:
+        counts = samples.counts()
+        if x.is_cpu and is_plain(counts) and sum(map(bool, counts.tolist())) != 1:
             return None
+        present = counts > 0
         alone = present & (present.sum() == 1)
         others = self.seen & ~present & alone.any()
         absent = Absent(
