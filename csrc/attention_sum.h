@@ -63,7 +63,8 @@ struct AttentionSumBackward : AttentionSumInputs {
   // d/d key, which may overwrite the keys. If the keys are x, it is all of d/d x.
   void* grad_keys = given("grad_keys").optional(dtype, {count, key_dim});
   // Partial sums, so that no order of threads shows.
-  void* grad_query = given("grad_query").buffer(wide, ceil_div(batch* time, span) * key_dim);
+  int64_t parts = ceil_div(batch * time, span);
+  void* grad_query = given("grad_query").buffer(wide, {parts, key_dim});
 };
 
 // Completes d/d x for projected keys.

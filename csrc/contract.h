@@ -53,6 +53,11 @@ struct Kernel {
     throw std::invalid_argument("the argument " + std::string(name) + " is missing");
   }
 
+  // An operand may have a dtype of its own, but float64 mixes with nothing else.
+  void check_mixes(const Argument& argument, DType own) const {
+    if ((own == kFloat64) != (dtype == kFloat64)) argument.refuse(name_of(dtype));
+  }
+
   const bool* given_mask(int64_t size) const {
     return static_cast<const bool*>(given("mask").optional(kBool, size));
   }

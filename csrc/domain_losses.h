@@ -36,8 +36,8 @@ struct Confusion : DomainLoss {
   struct Network {
     Matrix hidden, hidden_bias, output, output_bias;
   };
-  int64_t width = given("network").list(4)[1].size;
-  Network network = read(given("network"));
+  int64_t width = given("parameters").list(4)[1].size;
+  Network network = read(given("parameters"));
   Network grads = given("grads").kind ? read(given("grads")) : Network{};
   const void* weights = given("weights").buffer(wide, batch);  // of the samples' losses
   // Absent domains' shares in the standardisation, and their [domains, 2, dim] moments.
@@ -59,9 +59,10 @@ struct PairCritics : DomainLoss {
   struct Critic {
     Matrix inner, bias, outer;
   };
-  int64_t pairs = given("pairs").size / 2, width = given("critics").list(3 * pairs).at(pairs).size;
+  int64_t pairs = given("pairs").size / 2,
+          width = given("parameters").list(3 * pairs).at(pairs).size;
   const int64_t* ends = given("pairs").indices(2 * pairs, domains);
-  std::vector<Critic> critics = read(given("critics"));
+  std::vector<Critic> critics = read(given("parameters"));
   std::vector<Critic> grads = given("grads").kind ? read(given("grads")) : std::vector<Critic>{};
   // Uniform in [0, 1): each sample's place in its domain, and then its share in an interpolate.
   const void* noise = given("noise").buffer(wide, {2, batch});

@@ -46,7 +46,7 @@ struct Products : Kernel {
 
  private:
   Matrix checked(const Argument& argument, Matrix matrix, bool by_rows) const {
-    if ((matrix.dtype == kFloat64) != (dtype == kFloat64)) argument.refuse(name_of(dtype));
+    check_mixes(argument, matrix.dtype);
     if (by_rows && matrix.transposed) argument.refuse("contiguous rows");
     return matrix;
   }

@@ -73,7 +73,7 @@ struct RecurrentScan : RecurrentLayout {
  private:
   Matrix weight(int64_t direction) const {
     const Argument& argument = given("weights").items.at(direction);
-    if ((argument.dtype == kFloat64) != (dtype == kFloat64)) argument.refuse(name_of(dtype));
+    check_mixes(argument, argument.dtype);
     return argument.matrix(cell * hidden, hidden);
   }
 };

@@ -60,7 +60,7 @@ def attention_sum(
         `[batch, dim]`, zero for a row without real tokens.
     """
     mask = check_sequence(x, mask)
-    narrow = weight is not None and weight.dtype != torch.float64 and autocast_dtype(x)
+    narrow = None if weight is None else autocast_dtype(x, weight)
     x = x.to(narrow) if narrow else x
     _check_parameters(x, query, weight, bias, bool(narrow))
     scale = None if reverse is None else as_scale(reverse, x, is_plain(x))

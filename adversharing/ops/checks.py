@@ -78,8 +78,10 @@ def as_scale(scale: float | Tensor, x: Tensor, plain: bool) -> Tensor:
     return _snapshot(scale.detach()).to(x.device, dtype, non_blocking=scale.is_cpu)
 
 
-def autocast_dtype(x: Tensor) -> torch.dtype | None:
-    """The dtype in which autocast would multiply x, or None if it would leave x alone."""
+def autocast_dtype(x: Tensor, weight: Tensor | None = None) -> torch.dtype | None:
+    """The dtype in which autocast would multiply x by the weight, or None if it would not act."""
+    if weight is not None and weight.dtype == torch.float64:
+        return None
     kind = "cpu" if x.is_cpu else x.device.type
     if kind == "meta" or x.dtype == torch.float64 or not torch.is_autocast_enabled(kind):
         return None

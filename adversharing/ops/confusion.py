@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from torch import Tensor
 from torch.nn.functional import linear
 
-from adversharing.ops import native
 from adversharing.ops.fused_loss import Outputs, fused_loss
 from adversharing.ops.standardise import Absent, standardise
 
@@ -23,30 +22,12 @@ def confusion(
         weights: `[batch]`, of the samples' losses.
     """
 
-    def kernel(
-        x: Tensor, network: list[Tensor], grad_x: Tensor | None, grads: list[Tensor] | None
-    ) -> Outputs:
-        loss, logits = x.new_empty(()), x.new_empty(member.shape)
-        native.run(
-            "Confusion",
-            x,
-            x=x,
-            member=member,
-            network=network,
-            weights=weights,
-            shares=absent and absent.shares,
-            moments=absent and absent.moments,
-            loss=loss,
-            logits=logits,
-            grad_x=grad_x,
-            grads=grads,
-        )
-        return loss, logits
-
     def plain(x: Tensor, *network: Tensor) -> Outputs:
         return reference(x, network, member, weights, absent)
 
-    return fused_loss(kernel, plain, x, network, member)
+    shares, moments = absent or (None, None)
+    arguments = {"weights": weights, "shares": shares, "moments": moments}
+    return fused_loss("Confusion", plain, x, network, member, {"logits": member.shape}, **arguments)
 
 
 def reference(

@@ -9,21 +9,14 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from adversharing.ops import native
 from adversharing.ops.checks import full_precision
-from adversharing.ops.fused_loss import Outputs, fused_loss
+from adversharing.ops.fused_loss import fused_loss
 from adversharing.ops.standardise import standardise
 
 
 def mmd(x: Tensor, member: Tensor) -> Tensor:
     """`reference` under `gaussians`. On a CPU, its memory grows only linearly with the batch."""
-
-    def kernel(x: Tensor, _: list[Tensor], grad_x: Tensor | None, __: object) -> Outputs:
-        loss = x.new_empty(())
-        native.run("Mmd", x, x=x, member=member, loss=loss, grad_x=grad_x)
-        return (loss,)
-
-    return fused_loss(kernel, lambda x: (reference(x, member, gaussians),), x, [], member)[0]
+    return fused_loss("Mmd", lambda x: (reference(x, member, gaussians),), x, [], member, {})[0]
 
 
 def reference(x: Tensor, member: Tensor, kernel: Callable[[Tensor, Tensor], Tensor]) -> Tensor:

@@ -8,19 +8,28 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from adversharing.ops import native
-from adversharing.ops.registry import direct_apply, is_last_backward, is_plain
+from adversharing.ops.registry import direct_apply, is_last_backward, is_plain, needs_gradient
 
 Outputs = tuple[Tensor, ...]
 Kernel = Callable[[Tensor, list[Tensor], Tensor | None, list[Tensor] | None], Outputs]
-"""Takes x, the parameters, and room for any of their gradients. Its first output is the loss."""
+"""Takes x, the parameters, and room for any of their gradients."""
 Reference = Callable[..., Outputs]
 """The same function of x and the parameters, in plain PyTorch."""
 
 
 def fused_loss(
-    kernel: Kernel, reference: Reference, x: Tensor, parameters: Sequence[Tensor], member: Tensor
+    name: str,
+    reference: Reference,
+    x: Tensor,
+    parameters: Sequence[Tensor],
+    member: Tensor,
+    shapes: dict[str, tuple[int, ...]],
+    **arguments: object,
 ) -> Outputs:
-    """The reference serves all but a first derivative of the loss on plain CPU tensors."""
+    """Runs a kernel of `csrc/domain_losses.h`. Returns its loss and the outputs in `shapes`.
+
+    The reference serves all but a first derivative of the loss on plain CPU tensors.
+    """
     if not (
         is_plain(x, member, *parameters)
         and x.is_cpu
@@ -28,7 +37,16 @@ def fused_loss(
         and all(parameter.dtype == x.dtype for parameter in parameters)
     ):
         return reference(x, *parameters)
-    if torch.is_grad_enabled():
+
+    def kernel(
+        x: Tensor, parameters: list[Tensor], grad_x: Tensor | None, grads: list[Tensor] | None
+    ) -> Outputs:
+        outputs = {key: x.new_empty(shape) for key, shape in {"loss": (), **shapes}.items()}
+        common = {"x": x, "member": member, "parameters": parameters}
+        native.run(name, x, **common, **outputs, **arguments, grad_x=grad_x, grads=grads)
+        return tuple(outputs.values())
+
+    if needs_gradient(x, *parameters):
         return _apply(kernel, reference, x, *parameters)
     return kernel(x.contiguous(), [parameter.contiguous() for parameter in parameters], None, None)
 

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from adversharing.ops import native
 from adversharing.ops.checks import full_precision
 from adversharing.ops.fused_loss import Outputs, fused_loss
 
@@ -52,30 +51,23 @@ def criticise(x: Tensor, critics: Sequence[Tensor], pairing: Pairing) -> Outputs
     """
     noise = torch.rand(2, x.shape[0], device=x.device, dtype=x.dtype)
 
-    def kernel(
-        x: Tensor, critics: list[Tensor], grad_x: Tensor | None, grads: list[Tensor] | None
-    ) -> Outputs:
-        loss, distance = x.new_empty(()), x.new_empty(())
-        native.run(
-            "PairCritics",
-            x,
-            **pairing._asdict(),
-            x=x,
-            critics=critics,
-            noise=noise,
-            loss=loss,
-            distance=distance,
-            grad_x=grad_x,
-            grads=grads,
-        )
-        return loss, distance
-
     def plain(x: Tensor, *critics: Tensor) -> Outputs:
         return reference(x, critics, pairing, noise)
 
     if pairing.shared:
         return plain(x, *critics)
-    return fused_loss(kernel, plain, x, critics, pairing.member)
+    return fused_loss(
+        "PairCritics",
+        plain,
+        x,
+        critics,
+        pairing.member,
+        {"distance": ()},
+        pairs=pairing.pairs,
+        noise=noise,
+        penalty_weight=pairing.penalty_weight,
+        two_sided=pairing.two_sided,
+    )
 
 
 def reference(x: Tensor, critics: Sequence[Tensor], pairing: Pairing, noise: Tensor) -> Outputs:

@@ -55,7 +55,7 @@ def recurrent(
     else:
         mask = check_sequence(x.new_empty(()).expand(*index.shape, x.shape[1]), mask)
     weight = parameters[0]
-    narrow = autocast_dtype(x) if weight.dtype != torch.float64 else None
+    narrow = autocast_dtype(x, weight)
     if x.shape[-1] != weight.shape[1]:
         raise ValueError(f"x has shape {list(x.shape)}; expected a last size of {weight.shape[1]}")
     if x.device != weight.device or (x.dtype != weight.dtype and not narrow):

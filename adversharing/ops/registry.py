@@ -70,13 +70,13 @@ def fake_rows(x: Tensor, *, static: bool) -> Any:
     return x.shape[0] * x.shape[1] if static else torch.library.get_ctx().new_dynamic_size()
 
 
+def _is_recording() -> bool:
+    return torch.is_grad_enabled() or forward_ad._current_level >= 0
+
+
 def is_last_backward() -> bool:
     """Whether the backward pass now running frees its graph, and builds none."""
-    return not (
-        torch.is_grad_enabled()
-        or torch._C._autograd._get_current_graph_task_keep_graph()
-        or forward_ad._current_level >= 0
-    )
+    return not (_is_recording() or torch._C._autograd._get_current_graph_task_keep_graph())
 
 
 def take_over(ctx: Any, saved: Tensor, *grads: Tensor | None) -> bool:
@@ -92,7 +92,7 @@ def take_over(ctx: Any, saved: Tensor, *grads: Tensor | None) -> bool:
 
 def room_for(shape: torch.Size, *operands: Tensor) -> Tensor | None:
     """What a backward pass gives torch as `out=`: `native.empty`, unless it is being recorded."""
-    if is_plain(*operands) and not torch.is_grad_enabled() and forward_ad._current_level < 0:
+    if is_plain(*operands) and not _is_recording():
         return native.empty(operands[0], *shape)
     return None
 

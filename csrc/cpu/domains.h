@@ -24,14 +24,6 @@ class Table : Buffer<A>, public Matrix {
   A* operator[](int64_t row) const { return line<A>(row); }
 };
 
-template <class A>
-ASH_INLINE A dot(const A* a, const A* b, int64_t size) {
-  Vector<A> sum{};
-  for_vectors<A>(size,
-                 [&](int64_t i, auto lanes) { sum += lanes.load(a + i) * lanes.load(b + i); });
-  return sum_lanes(sum);
-}
-
 // to = body(from...), element by element.
 template <class A, class Body, class... Sources>
 ASH_INLINE void transform(A* to, int64_t size, Body body, const Sources*... from) {

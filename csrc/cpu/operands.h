@@ -80,7 +80,7 @@ struct Range {
   int64_t begin, size;
 
   // One of `parts` nearly equal parts, cut at multiples of `unit`.
-  Range part(int64_t i, int64_t parts, int64_t unit = 1) const {
+  Range part(int64_t i, int64_t parts, int64_t unit) const {
     const int64_t units = ceil_div(size, unit), first = units * i / parts * unit;
     return {begin + first, std::min(size, units * (i + 1) / parts * unit) - first};
   }
@@ -122,7 +122,7 @@ struct LeftBlock {
   const A* rows[kBlockRows];
   int64_t count, step;
 
-  // The memory that `load` needs for this depth.
+  // The memory that a block of this depth needs.
   static constexpr int64_t space(int64_t depth) {
     return kBlockRows * ceil_div(depth, Word::kDepth * kLanes<A>) * kLanes<A>;
   }

@@ -215,6 +215,14 @@ ASH_INLINE auto sum_lanes(V v) {
   return fold_lanes<kCount / 2>(v, std::make_index_sequence<kCount>{});
 }
 
+template <class T>
+ASH_INLINE Accumulator<T> dot(const T* a, const T* b, int64_t size) {
+  Vector<T> sum{};
+  for_vectors<T>(size,
+                 [&](int64_t i, auto lanes) { sum += lanes.load(a + i) * lanes.load(b + i); });
+  return sum_lanes(sum);
+}
+
 // Uninitialised memory that starts on a cache line.
 template <class T>
 class Buffer {

@@ -18,14 +18,8 @@ double run(const SquaredNorm& p) {
       }
     }
     sums.resize(pieces.size());
-    parallel(pieces.size(), threads_for(cycles), [&](int64_t i) {
-      const T* values = pieces[i].first;
-      Vector<T> sum{};
-      for_vectors<T>(pieces[i].second, [&](int64_t j, auto lanes) {
-        sum += lanes.load(values + j) * lanes.load(values + j);
-      });
-      sums[i] = sum_lanes(sum);
-    });
+    parallel(pieces.size(), threads_for(cycles),
+             [&](int64_t i) { sums[i] = dot(pieces[i].first, pieces[i].first, pieces[i].second); });
   });
   return std::accumulate(sums.begin(), sums.end(), 0.0);
 }

@@ -87,5 +87,7 @@ def test_a_row_or_column_with_one_domain_has_no_adversary():
 
 def test_dropout_acts_only_in_training():
     layer, x = Dropout(0.3), torch.ones(201, 499)
-    assert layer(x).unique().tolist() == pytest.approx([0, 1 / 0.7])
+    y = layer(x)
+    assert (y == 0).float().mean().item() == pytest.approx(0.3, abs=0.005)
+    assert y.unique().tolist() == pytest.approx([0, 1 / 0.7])
     assert layer.eval()(x) is x
