@@ -1,6 +1,7 @@
 """Share one model across languages, tasks and domains, without the largest taking it over."""
 
 from adversharing import functional
+from adversharing.blocks.adaptive_head import AdaptiveHead, HeadOutput
 from adversharing.blocks.adversary import Adversary, AdversaryOutput, Verdict
 from adversharing.blocks.attention_sum import AttentionSum
 from adversharing.blocks.domain_adversary import DomainAdversary
@@ -10,12 +11,15 @@ from adversharing.blocks.recurrent import GRU, BiLSTM
 from adversharing.blocks.samples import Samples
 from adversharing.blocks.shared_encoder_grid import GridOutput, SharedEncoderGrid
 from adversharing.blocks.wasserstein_critic import WassersteinCritic
-from adversharing.diagnostics import ProbeResult, probe
+from adversharing.diagnostics.class_mixes import AdaptationCheck, MixChange, check_adaptation
+from adversharing.diagnostics.probing import ProbeResult, probe
 from adversharing.ops.native import build_info
 
 __version__ = "0.1.0.dev0"
 __all__ = [
     "GRU",
+    "AdaptationCheck",
+    "AdaptiveHead",
     "Adversary",
     "AdversaryOutput",
     "AttentionSum",
@@ -23,6 +27,8 @@ __all__ = [
     "DomainAdversary",
     "GradientReversal",
     "GridOutput",
+    "HeadOutput",
+    "MixChange",
     "ProbeResult",
     "Ramp",
     "Samples",
@@ -30,6 +36,7 @@ __all__ = [
     "Verdict",
     "WassersteinCritic",
     "build_info",
+    "check_adaptation",
     "functional",
     "probe",
     "tie_ramps",

@@ -6,6 +6,7 @@
 // T is the type named by `dtype`, and A is `Accumulator<T>`, named by `wide`.
 #pragma once
 
+#include <algorithm>
 #include <type_traits>
 
 #include "arguments.h"
@@ -56,6 +57,14 @@ struct Kernel {
   // An operand may have a dtype of its own, but float64 mixes with nothing else.
   void check_mixes(const Argument& argument, DType own) const {
     if ((own == kFloat64) != (dtype == kFloat64)) argument.refuse(name_of(dtype));
+  }
+
+  // A contiguous matrix of A.
+  Matrix dense(const Argument& argument, int64_t rows, int64_t columns) const {
+    return {argument.buffer(wide, {rows, columns}), wide, rows, columns, columns};
+  }
+  Matrix optional(const Argument& argument, int64_t rows, int64_t columns) const {
+    return argument.kind ? dense(argument, rows, columns) : Matrix{};
   }
 
   const bool* given_mask(int64_t size) const {

@@ -13,18 +13,10 @@ struct DomainLoss : Kernel {
   int64_t batch = given("x").shape[0], dim = given("x").shape[1];
   int64_t domains = given("member").shape[1];
   Matrix x = dense(given("x"), batch, dim);
-  // A 1 at each sample's domain, or all zeros for a sample that does not count.
+  // Each sample's weight at its domain, and zeros elsewhere. One with no weight does not count.
   const void* member = given("member").buffer(wide, {batch, domains});
   void* loss = given("loss").buffer(wide, 1);
   Matrix grad_x = optional(given("grad_x"), batch, dim);
-
- protected:
-  Matrix dense(const Argument& argument, int64_t rows, int64_t columns) const {
-    return {argument.buffer(wide, {rows, columns}), wide, rows, columns, columns};
-  }
-  Matrix optional(const Argument& argument, int64_t rows, int64_t columns) const {
-    return argument.kind ? dense(argument, rows, columns) : Matrix{};
-  }
 };
 
 struct Mmd : DomainLoss {
@@ -39,10 +31,7 @@ struct Confusion : DomainLoss {
   int64_t width = given("parameters").list(4)[1].size;
   Network network = read(given("parameters"));
   Network grads = given("grads").kind ? read(given("grads")) : Network{};
-  const void* weights = given("weights").buffer(wide, batch);  // of the samples' losses
-  // Absent domains' shares in the standardisation, and their [domains, 2, dim] moments.
-  const void* shares = given("shares").optional(wide, domains);
-  const void* moments = shares ? given("moments").buffer(wide, {domains, 2, dim}) : nullptr;
+  bool balanced = given("balanced").count();  // whether each domain present has an equal share
   Matrix logits = dense(given("logits"), batch, domains);
 
  private:

@@ -1,6 +1,7 @@
 // The list of kernels.
 #pragma once
 
+#include "adaptation.h"
 #include "attention_sum.h"
 #include "domain_losses.h"
 #include "dropout.h"
@@ -28,6 +29,10 @@
   X(Mmd)                   \
   X(Confusion)             \
   X(PairCritics)           \
+  X(Survey)                \
+  X(MeetTask)              \
+  X(LikeWithLike)          \
+  X(SelfTraining)          \
   X(SquaredNorm)
 
 namespace ash::cuda {

@@ -47,3 +47,32 @@ def test_it_sees_through_an_adversary_at_chance():
 def test_bad_arguments(x, domain, message):
     with pytest.raises(ValueError, match=message):
         ash.probe(x, domain)
+
+
+def test_repeated_samples_do_not_read_as_a_domain():
+    x = torch.cat([torch.randn(900, 16), torch.randn(300, 16).repeat(3, 1)])
+    result = ash.probe(x, [0] * 900 + [1] * 900)
+    assert result.interval[0] < 0.5 < result.interval[1]
+
+
+def test_it_finds_a_domain_that_shows_only_in_narrow_bands():
+    x = torch.randn(6000, 2)
+    assert ash.probe(x, (4 * x[:, 0]).floor() % 2).accuracy > 0.85
+
+
+def test_the_check_flags_a_domain_whose_common_class_has_shrunk():
+    domain, before = (
+        ["lab"] * 100 + ["field"] * 100,
+        torch.tensor([0, 1] * 50 + [1] * 70 + [0] * 30),
+    )
+    harmed, helped = before.clone(), before.clone()
+    harmed[100:115], helped[180:] = 0, 1
+    check = ash.check_adaptation(torch.eye(2)[before], harmed.numpy(), domain, torch.randn(200, 3))
+    assert check.suspect == ["field"]
+    assert check.mixes["field"] == ash.MixChange({1: 0.7, 0: 0.3}, {1: 0.55, 0: 0.45})
+    assert "Domain probe" in str(check)
+    assert ash.check_adaptation(before, torch.eye(2)[helped].numpy(), domain).suspect == []
+    with pytest.raises(ValueError, match="200, 199 and 200 rows"):
+        ash.check_adaptation(before, helped[1:], domain)
+    with pytest.raises(ValueError, match="a column for each class"):
+        ash.check_adaptation(before / 3, helped, domain)

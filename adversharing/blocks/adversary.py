@@ -1,17 +1,27 @@
-"""The call shape that `DomainAdversary` and `WassersteinCritic` share."""
+"""The call that `DomainAdversary` and `WassersteinCritic` share."""
 
+import operator
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from adversharing.blocks.batch import Batch, read_batch
 from adversharing.blocks.names import Choice, Names
 from adversharing.blocks.ramp import Ramp, checked_scale, current
+from adversharing.blocks.recent_rows import RecentRows
 from adversharing.blocks.samples import Samples
-from adversharing.ops.bound_gradient import bound_gradient
-from adversharing.ops.checks import check_factor, check_floating, check_sequence
+from adversharing.blocks.task_watcher import TaskWatcher
+from adversharing.ops.checks import check_factor
+from adversharing.ops.like_with_like import like_with_like
+from adversharing.ops.masked_mean import pool
 from adversharing.ops.native import accumulator
+from adversharing.ops.registry import is_plain, is_transformed
+from adversharing.ops.rows import Rows, membership
+from adversharing.ops.survey import Survey, survey
+
+Align = Literal["classes", "distributions"]
 
 
 class AdversaryOutput(NamedTuple):
@@ -20,11 +30,11 @@ class AdversaryOutput(NamedTuple):
     loss: Tensor
     """To add to the task's loss: a weighted mean over the samples, in at least fp32."""
     features: Tensor
-    """The features as given. With `bound`, the task's head should read these."""
+    """The features as given, for the task's head to read."""
     logits: Tensor | None = None
-    """`[batch, domains]`, from objectives that guess the domain."""
+    """`[batch, domains]` or `[batch, *positions, domains]`, if an objective guesses the domain."""
     distance: Tensor | None = None
-    """A critic's detached estimate, summed over the pairs present in the batch."""
+    """A critic's detached estimate of the Wasserstein distance, summed over the pairs compared."""
 
 
 class Verdict(NamedTuple):
@@ -35,8 +45,21 @@ class Verdict(NamedTuple):
     distance: Tensor | None = None
 
 
+class Views(NamedTuple):
+    """One call's samples, in the forms that a block may judge."""
+
+    own: Samples
+    """The call's own, prepared for alignment."""
+    compared: Samples
+    """The same, followed by any that recent calls lend for the domains that this one lacks."""
+    unprepared: Samples
+    """Those again as they came, detached."""
+
+
 class Adversary(nn.Module):
     """A block whose loss trains itself to tell domains apart, and the encoder to hide them."""
+
+    reads_classes = False  # whether all of its objectives take `condition` into account themselves
 
     def __init__(
         self,
@@ -47,19 +70,25 @@ class Adversary(nn.Module):
         scale: float | Ramp,
         bound: float | None,
         balanced: bool = True,
+        align: Align = "classes",
+        per_position: bool = False,
     ) -> None:
         super().__init__()
-        self.domains = Names(domains, "domain")
+        self.dim, self.domains = operator.index(dim), Names(domains, "domain")
         if dim < 1 or len(self.domains) < 2:
             raise ValueError(
                 f"dim is {dim} and there are {len(self.domains)} domains; expected a positive dim "
                 "and at least 2 domains"
             )
-        self.dim, self.balanced = dim, balanced
+        if align not in ("classes", "distributions"):
+            raise ValueError(f"align is {align!r}; expected 'classes' or 'distributions'")
+        self.align, self.balanced, self.per_position = align, balanced, per_position
         self.weight, self.scale = check_factor(weight, "weight"), checked_scale(scale)
         self.bound = None if bound is None else check_factor(bound, "bound")
+        self.task = TaskWatcher(self.dim, len(self.domains))
+        self.recent = RecentRows(self.dim, len(self.domains))
 
-    def judge(self, samples: Samples) -> Verdict:
+    def judge(self, views: Views) -> Verdict:
         raise NotImplementedError
 
     def forward(
@@ -69,58 +98,88 @@ class Adversary(nn.Module):
         mask: Tensor | None = None,
         *,
         condition: Tensor | None = None,
+        sample_weight: Tensor | None = None,
     ) -> AdversaryOutput:
         """Judges one batch.
 
         Args:
-            features: `[batch, dim]`, or `[batch, time, dim]`.
-            domain: An index tensor, a list of names, or one name for the whole batch.
-            mask: `[batch, time]`, true on real tokens. A sample with none counts for nothing.
-            condition: For class-conditional objectives: `[batch]` labels, negative where unknown,
-                or `[batch, classes]` predicted probabilities.
-        """
-        if features.dim() not in (2, 3) or features.shape[-1] != self.dim:
-            raise ValueError(
-                f"features have shape {list(features.shape)}; expected [batch, {self.dim}] or "
-                f"[batch, time, {self.dim}]"
-            )
-        check_floating(features, "features")
-        if features.dim() == 3:
-            mask = check_sequence(features, mask)
-        elif mask is not None:  # It still says which samples are empty.
-            time = mask.shape[-1] if mask.dim() else 1
-            mask = check_sequence(features[:, None].expand(-1, time, -1), mask)
-        batch, device = features.shape[0], features.device
-        index = self.domains.indices(domain, batch, device)
-        member = index.unsqueeze(1) == torch.arange(len(self.domains), device=device)
-        if mask is not None:
-            member = member & mask.any(1, keepdim=True)
+            features: `[batch, dim]`, `[batch, time, dim]` or `[batch, dim, height, width]`.
+            domain: An index tensor, a list of names, or one name for the whole batch. A sample
+                whose domain is -1 or None is left out.
+            mask: `[batch, time]` or `[batch, height, width]`, true on real positions. A sample
+                with none is left out.
+            condition: The samples' classes, to align the domains within each: `[batch]` labels,
+                or `[batch, classes]` predicted probabilities. A sample with a negative label
+                takes that of the nearest labelled one.
+            sample_weight: `[batch]`: how much each sample counts within its domain.
 
-        seen = features
-        if self.bound is not None:
-            features, seen = bound_gradient(features, self.bound)
-        samples = Samples(
-            seen,
-            mask,
-            member.to(accumulator(features.dtype)),
-            _checked_condition(condition, batch),
-            current(self.scale),
-            self.balanced,
+        With `per_position`, `condition` and `sample_weight` may also be given for each position.
+        """
+        batch = read_batch(
+            *(features, self.dim, self.domains, domain, mask, sample_weight, condition),
+            per_position=self.per_position,
         )
-        verdict = self.judge(samples)
-        loss = verdict.loss if self.weight == 1 else self.weight * verdict.loss
-        return AdversaryOutput(loss, features, verdict.logits, verdict.distance)
+        return self.run(features, batch)
+
+    def run(self, features: Tensor, batch: Batch) -> AdversaryOutput:
+        """`forward`, for arguments that have been checked."""
+        member, roles, partial = survey(
+            batch.domain, self.task.coverage, accumulator(features.dtype)
+        )
+        if self.training and not is_transformed() and not member.is_meta:
+            self.recent.tick()
+        else:
+            partial = None
+        seen, call = features, None
+        if self.bound is not None or self.align == "classes":
+            bound: float | Tensor | None = self.bound
+            last = False
+            if partial is not None:
+                bound = self.bound and self.bound * torch.where(partial, self._share(roles), 1)
+                # Reading a flag from another device would make the host wait.
+                last = is_plain(roles) and roles.is_cpu and not (roles[0] & roles[1]).any()
+            features, seen, call = self.task.fork(features, member, bound, last=last)
+
+        views = self._views(batch.lay_out(seen), batch, Survey(member, roles, partial))
+        loss, logits, distance = self.judge(views)
+        loss = loss if self.weight == 1 else self.weight * loss
+        if call is not None and loss.requires_grad:
+            loss.register_hook(call.note_loss_scale)
+        if logits is not None and (partial is not None or len(batch.shape) > 1):
+            logits = logits[: len(member)].unflatten(0, batch.shape)
+        return AdversaryOutput(loss, features, logits, distance)
+
+    def _share(self, roles: Tensor) -> Tensor:
+        """This call's part of the bound, so that the norm over all of a step's calls keeps it."""
+        present, _, unlabelled = roles.unbind()
+        moving = unlabelled | ~(unlabelled.any() & (self.align == "classes"))
+        return ((present & moving).sum() / moving.sum()).sqrt()
+
+    def _views(self, x: Tensor, batch: Batch, surveyed: Survey) -> Views:
+        (member, roles, partial), condition = surveyed, batch.condition
+        scale, size = current(self.scale), len(member)
+        own = Samples(x, batch.mask, member, condition, scale, self.balanced, batch.weights)
+        prepares = self.align == "classes" or condition is not None
+        if not prepares and partial is None:
+            return Views(own, own, own)
+
+        rows = Rows(pool(x, batch.mask), batch.domain, batch.weights, batch.classes())
+        if partial is not None:
+            rows = self.recent(rows, roles[0], partial)
+            member = membership(rows.domain, len(self.domains), member.dtype)
+        unprepared = Samples(rows.x.detach(), None, member, None, 1.0, self.balanced, rows.weights)
+        if prepares:
+            sketch = self.task.sketch if self.align == "classes" else None
+            rows = like_with_like(rows, roles, sketch, apart=not self.reads_classes)
+            x, _, weights, classes = rows if partial is None else rows.first(size)
+            own.vectors, own.sample_weight = x, weights
+            if condition is not None and condition.dim() == 1:
+                own.condition = classes
+        if partial is None:
+            return Views(own, own, unprepared)
+        compared = Samples(rows.x, None, member, rows.classes, scale, self.balanced, rows.weights)
+        return Views(own, compared, unprepared)
 
     def extra_repr(self) -> str:
-        return f"{self.dim}, {self.domains.names}, weight={self.weight}, bound={self.bound}"
-
-
-def _checked_condition(condition: Tensor | None, batch: int) -> Tensor | None:
-    if condition is None:
-        return None
-    if condition.dim() != 1 + condition.is_floating_point() or condition.shape[0] != batch:
-        raise ValueError(
-            f"condition is {condition.dtype} {list(condition.shape)}; expected [{batch}] integer "
-            f"labels or [{batch}, classes] probabilities"
-        )
-    return condition.detach()
+        settings = f"align={self.align!r}, weight={self.weight}, bound={self.bound}"
+        return f"{self.dim}, {self.domains.names}, {settings}"

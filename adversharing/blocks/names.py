@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from adversharing.ops.checks import can_read
 from adversharing.ops.registry import define
 
-Choice = Tensor | Sequence[str] | Sequence[int] | str | int
+Choice = Tensor | Sequence[str | int | None] | str | int
 """One name or index per sample, or one for the whole batch."""
 
 
@@ -17,26 +19,31 @@ def attribute_name(name: str) -> str:
     return "for_" + re.sub(r"[^A-Za-z0-9]", lambda match: f"_{ord(match[0]):x}_", name)
 
 
-def _check_indices(index: Tensor, count: int, known: str) -> Tensor:
-    # Reading the answer would break a CUDA graph's capture.
-    if index.numel() and not (index.is_cuda and torch.cuda.is_current_stream_capturing()):
+def _check_indices(index: Tensor, count: int, known: str, may_be_unknown: bool = False) -> Tensor:
+    if can_read(index):
         for extreme in map(int, index.aminmax()):
-            if not 0 <= extreme < count:
+            if not -may_be_unknown <= extreme < count:
                 raise ValueError(f"the index {extreme} is out of range; {known}")
     return index.clone(memory_format=torch.contiguous_format)
 
 
 checked_indices = define(
-    "checked_indices(Tensor index, int count, str known) -> Tensor",
+    "checked_indices(Tensor index, int count, str known, bool may_be_unknown=False) -> Tensor",
     _check_indices,
-    lambda index, count, known: index.new_empty(index.shape),
+    lambda index, *_: index.new_empty(index.shape),
 )
+
+
+def plain(value: Any) -> Any:
+    """NumPy's scalars and arrays, pandas' columns and tensors as Python's own values."""
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 class Names:
     """An ordered set of names. Made from a count, it has only the indices."""
 
     def __init__(self, names: int | Sequence[str], noun: str) -> None:
+        names = plain(names)
         self.noun, self.named = noun, not isinstance(names, int)
         self.names = [str(i) for i in range(names)] if isinstance(names, int) else list(names)
         if isinstance(names, str) or not all(isinstance(name, str) for name in self.names):
@@ -58,18 +65,24 @@ class Names:
             return int(key)
         raise ValueError(f"unknown {self.noun} {key!r}; {self.known}")
 
-    def indices(self, choice: Choice, batch: int, device: torch.device) -> Tensor:
-        """`[batch]` int64 indices on the device."""
-        if isinstance(choice, str | int):
-            return torch.full((batch,), self.position(choice), dtype=torch.int64, device=device)
+    def indices(
+        self, choice: Choice | None, batch: int, device: torch.device, may_be_unknown: bool = False
+    ) -> Tensor:
+        """`[batch]` int64 indices on the device. If `may_be_unknown`, -1 and None give -1."""
+
+        def position(key: Any) -> int:
+            return -1 if may_be_unknown and key in (None, -1) else self.position(key)
+
         if not isinstance(choice, Tensor):
-            index = torch.tensor(
-                [self.position(key) for key in choice], dtype=torch.int64, device="cpu"
-            )
+            choice = plain(choice)
+        if choice is None or isinstance(choice, str | int):
+            return torch.full((batch,), position(choice), dtype=torch.int64, device=device)
+        if not isinstance(choice, Tensor):
+            index = torch.tensor([position(key) for key in choice], dtype=torch.int64, device="cpu")
         elif choice.is_floating_point():
             raise TypeError(f"{self.noun} is {choice.dtype}; expected integer indices, or names")
         else:
-            index = checked_indices(choice.long(), len(self.names), self.known)
+            index = checked_indices(choice.long(), len(self.names), self.known, may_be_unknown)
         if index.dim() == 0:
             index = index.expand(batch)
         if index.shape != (batch,):

@@ -6,27 +6,39 @@ import torch
 from torch import Tensor
 
 from adversharing.functional import reverse_gradient
-from adversharing.ops.masked_mean import masked_mean
-from adversharing.ops.standardise import moments
+from adversharing.ops.masked_mean import pool
+from adversharing.ops.standardise import loss_weights, moments
 
 
 @dataclass
 class Samples:
-    """Features with their domains. Shapes never depend on the domains, so that compiling works."""
+    """Features with their domains. Shapes never depend on the domains, so that compiling works.
+
+    An objective that reads `pooled()` and weighs samples by `weighted()`, `mean` or
+    `cross_entropy` gets the block's protection of the task, and `condition=`, with no more work.
+    """
 
     features: Tensor
     """`[batch, dim]` or `[batch, time, dim]`, as given. `scale` is not applied to them."""
     mask: Tensor | None
     member: Tensor
-    """`[batch, domains]`: 1 at each sample's domain; all 0 for a sample without real tokens."""
+    """`[batch, domains]`: 1 at each sample's domain; all 0 for a sample that does not count."""
     condition: Tensor | None
+    """`[batch]` classes or `[batch, classes]` probabilities, if the caller gave any."""
     scale: float | Tensor
     balanced: bool
+    sample_weight: Tensor | None = None
+    """`[batch]`, or None where all are equal."""
+    vectors: Tensor | None = None
+    """What `pooled()` gives, where the block has prepared something other than plain means."""
     _means: Tensor | None = field(default=None, init=False, repr=False)
+    _weighted: Tensor | None = field(default=None, init=False, repr=False)
 
     def pooled(self, *, reverse: bool = False) -> Tensor:
-        """`[batch, dim]` means in at least fp32, whose gradient is multiplied by `±scale`."""
-        means = self._pool() if self._means is None else self._means
+        """`[batch, dim]` vectors in at least fp32, whose gradient is multiplied by `±scale`."""
+        means = self._means if self.vectors is None else self.vectors
+        if means is None:
+            means = pool(self.features, self.mask)
         if torch.is_grad_enabled():
             self._means = means
         if not reverse and isinstance(self.scale, float) and self.scale == 1:
@@ -34,16 +46,16 @@ class Samples:
         x = reverse_gradient(means, self.scale)
         return x if reverse else reverse_gradient(x)
 
-    def _pool(self) -> Tensor:
-        x, mask = self.features, self.mask
-        if x.dim() == 3:
-            return masked_mean(x, mask)
-        x = x if mask is None else torch.where(mask.any(1, keepdim=True), x, 0)
-        return x.to(self.member.dtype)
+    def weighted(self) -> Tensor:
+        """`member`, with each sample's weight in place of its 1."""
+        if self._weighted is None:
+            weight = self.sample_weight
+            self._weighted = self.member if weight is None else self.member * weight[:, None]
+        return self._weighted
 
     def moments(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean and variance of `[batch, dim]` over the samples that count."""
-        return moments(x, self.member)
+        """The weighted mean and variance of `[batch, dim]` over the samples that count."""
+        return moments(x, self.weighted())
 
     def counts(self) -> Tensor:
         """`[domains]`: how many samples each has."""
@@ -51,9 +63,7 @@ class Samples:
 
     def weights(self) -> Tensor:
         """`[batch]`, summing to 1. If `balanced`, each domain present has an equal share."""
-        member = self.member / self.counts().clamp(min=1) if self.balanced else self.member
-        weights = member.sum(1)
-        return weights / weights.sum().clamp(min=1)
+        return loss_weights(self.weighted(), self.balanced)
 
     def mean(self, losses: Tensor) -> Tensor:
         """The mean of `[batch]` losses, by `weights`."""

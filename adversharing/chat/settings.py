@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from adversharing.blocks.wasserstein_critic import Lipschitz
+from adversharing.blocks.critics import Lipschitz
 from adversharing.models.chat import ChatArchitecture
 from adversharing.settings import Size
 from adversharing.training.settings import TrainingSettings

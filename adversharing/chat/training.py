@@ -184,6 +184,7 @@ def build_critic(
     return WassersteinCritic(
         2 * settings.hidden_size,
         languages,
+        align="distributions",
         sources=sources,
         lipschitz=settings.lipschitz,
         weight=settings.critic_weight,

@@ -15,7 +15,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, field_validator
 from torch import Tensor, nn
 
 from adversharing import AttentionSum, BiLSTM, DomainAdversary, GridOutput, SharedEncoderGrid
-from adversharing.blocks.domain_adversary import DEFAULT_BOUND, DEFAULT_OBJECTIVE, listed
+from adversharing.blocks.domain_adversary import DEFAULT_BOUNDS, DEFAULT_OBJECTIVE, listed
 from adversharing.models.dropout import Dropout
 from adversharing.models.embeddings import Bags, SparseTable, embed_bags, pad, text_norms
 from adversharing.models.pretrained import PretrainedEncoder
@@ -51,7 +51,7 @@ class IntentArchitecture(Settings):
     """The adversaries', as in `DomainAdversary`."""
     balanced: bool = True
     """Whether an adversary's domains count equally."""
-    bound: NonNegativeFloat | None = DEFAULT_BOUND
+    bound: NonNegativeFloat | None = DEFAULT_BOUNDS["distributions"]
     """The most that an adversary's gradient may be, relative to the task's."""
     task_adversary: NonNegativeFloat = 0.0
     """α, the weight of the adversaries that guess the task. With 0 there are none."""
@@ -138,6 +138,7 @@ class IntentModel(nn.Module):
     ) -> None:
         super().__init__()
         a = architecture
+        self.is_conditional = "cdan" in listed(a.objective)
         self.table, self.dropout = table, Dropout(0.0 if pretrained else a.dropout)
         width = pretrained.width if pretrained else 2 * a.hidden_size
         short = a.vector_size or max(16, math.ceil(2 * max(labels.values()) ** 0.5))
@@ -161,6 +162,7 @@ class IntentModel(nn.Module):
             return DomainAdversary(
                 dim,
                 domains,
+                align="distributions",
                 objective=objective,
                 balanced=a.balanced,
                 weight=weight,
@@ -206,7 +208,8 @@ class IntentModel(nn.Module):
     def classify(
         self, x: Tensor, mask: Tensor, row: Tensor, column: Tensor, labels: Tensor | None
     ) -> IntentOutput:
-        grid = self.grid(x, row, column, mask, condition=labels, judge=self.training)
+        condition = labels if self.is_conditional else None
+        grid = self.grid(x, row, column, mask, condition=condition, judge=self.training)
         features = grid.features
         if len(self.grid.private):
             features = _beside(features, grid.private_features)

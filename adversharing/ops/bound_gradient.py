@@ -1,54 +1,88 @@
-"""Keeps an adversary's gradient from outweighing the task's."""
+"""Parts the gradient at a tensor into the task's and an adversary's, and joins them again.
 
-from typing import Any
+The joining is the caller's, who can bound the one by the other and learn from the task's.
+"""
+
+import functools
+import weakref
+from collections.abc import Callable
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import get_gradient_edge
 
-from adversharing.ops import native
-from adversharing.ops.registry import define, direct_apply, is_plain, needs_gradient, room_for
+from adversharing.ops.registry import direct_apply, notes_of, run_last
+
+_KEY = "adversharing.junction"
 
 
-def bound_gradient(x: Tensor, bound: float) -> tuple[Tensor, Tensor]:
-    """Returns x twice: for the task, and for the adversary.
+class Claim(Protocol):
+    """One call of an adversary, waiting for the backward pass to reach its features."""
 
-    The second's gradient is shrunk to at most `bound` times the norm of the first's. Only their
-    ratio matters, so loss scaling changes nothing. If the task sends none, it is left whole.
+    def allow(self, task: Tensor, sent: Tensor | None) -> Tensor | None:
+        """Takes the task's gradient and any that the adversary sent. Returns what to add."""
+
+
+class _Junction:
+    """Everything that waits at one tensor. Several adversaries may read the same features."""
+
+    def __init__(self) -> None:
+        self.claims: dict[object, Claim] = {}
+        self.sent: dict[object, Tensor] = {}
+
+    def hold(self, owner: object, grad: Tensor) -> None:
+        self.sent[owner] = self.sent[owner] + grad if owner in self.sent else grad
+
+    def join(self, task: Tensor) -> Tensor:
+        total, sent, self.sent = task, self.sent, {}
+        for owner, claim in self.claims.items():
+            allowed = claim.allow(task, sent.get(owner))
+            total = total if allowed is None else total + allowed
+        return total
+
+
+def _arrive(junction: "weakref.ref[_Junction]", grad: Tensor | None) -> Tensor | None:
+    found = junction()
+    return None if found is None or grad is None else found.join(grad)
+
+
+def divert(x: Tensor, owner: object, claim: Claim, *, last: bool) -> Tensor:
+    """Returns x for an adversary to read. All other gradient that reaches x counts as the task's.
+
+    Args:
+        x: A plain tensor that needs a gradient.
+        owner: Tells this adversary from others on the same x.
+        claim: Is asked in each backward pass that reaches x, with or without the adversary's loss.
+        last: Whether to wait until the backward pass has done all else that it can.
     """
-    if not is_plain(x):
-        return _fork(x, bound)
-    return _fork_plainly(x, bound) if needs_gradient(x) else (x, x)
+    edge = get_gradient_edge(x)
+    junctions = notes_of(edge.node).setdefault(_KEY, {})  # They live as long as the graph does.
+    if edge.output_nr not in junctions:
+        junctions[edge.output_nr] = junction = _Junction()
+        handle = x.register_hook(functools.partial(_arrive, weakref.ref(junction)))
+        if x.is_leaf:  # which outlives its graphs
+            weakref.finalize(junction, handle.remove)
+    junction = junctions[edge.output_nr]
+    junction.claims[owner] = claim
+    diverted = _hold(x, functools.partial(junction.hold, owner))
+    if last:
+        run_last(diverted.grad_fn)
+    return diverted
 
 
-def _setup_context(ctx: Any, inputs: tuple[Tensor, float], output: Any) -> None:
-    ctx.bound = inputs[1]
-
-
-def _join(ctx: Any, task: Tensor, adversary: Tensor) -> tuple[Tensor, None]:
-    wide = native.accumulator(task.dtype)
-    allowed = torch.linalg.vector_norm(task, dtype=wide)
-    sent = torch.linalg.vector_norm(adversary, dtype=wide)
-    too_large = (sent > ctx.bound * allowed) & (allowed > 0)
-    factor = torch.where(too_large, ctx.bound * allowed / torch.where(too_large, sent, 1), 1)
-    return torch.addcmul(task, adversary, factor, out=room_for(task.shape, task, adversary)), None
-
-
-class _Fork(torch.autograd.Function):
-    """Only the task's is a copy, which its reader may change in place. An op has to copy both."""
+class _Hold(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, keep: Callable[[Tensor], None]) -> Tensor:
+        ctx.keep = keep
+        return x.view_as(x)
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, bound: float) -> tuple[Tensor, Tensor]:
-        ctx.bound = bound
-        return native.empty(x, *x.shape).copy_(x), x.view_as(x)
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        ctx.keep(grad)
+        # A hook cannot put a gradient where none arrived.
+        zero = torch.zeros((), dtype=grad.dtype, device=grad.device)
+        return zero.expand(grad.shape), None
 
-    backward = staticmethod(_join)
 
-
-_fork_plainly = direct_apply(_Fork)
-_fork = define(
-    "bound_gradient(Tensor x, float bound) -> (Tensor, Tensor)",
-    lambda x, bound: (x.clone(), x.clone()),
-    lambda x, bound: (torch.empty_like(x), torch.empty_like(x)),
-    setup_context=_setup_context,
-    backward=_join,
-)
+_hold = direct_apply(_Hold)

@@ -41,6 +41,25 @@ def check_factor(value: float, name: str) -> float:
     return value
 
 
+def can_read(x: Tensor) -> bool:
+    """Whether a check may read x's values. That would break a CUDA graph's capture."""
+    return x.numel() > 0 and not (x.is_cuda and torch.cuda.is_current_stream_capturing())
+
+
+def _check_range(values: Tensor, limit: float, name: str, expected: str) -> Tensor:
+    for extreme in map(float, values.aminmax()) if can_read(values) else ():
+        if not 0 <= extreme < limit:
+            raise ValueError(f"{name} holds {extreme:g}; expected {expected}")
+    return values.clone(memory_format=torch.contiguous_format)
+
+
+checked_range = define(
+    "checked_range(Tensor values, float limit, str name, str expected) -> Tensor",
+    _check_range,
+    lambda values, *_: values.new_empty(values.shape),
+)
+
+
 def _checked_scale(scale: Tensor) -> Tensor:
     if scale.is_cpu:
         check_factor(scale.item(), "scale")

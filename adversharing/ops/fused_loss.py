@@ -5,10 +5,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from adversharing.ops import native
-from adversharing.ops.registry import direct_apply, is_last_backward, is_plain, needs_gradient
+from adversharing.ops.registry import (
+    direct_apply,
+    is_last_backward,
+    is_plain,
+    is_reverse_mode,
+    needs_gradient,
+)
 
 Outputs = tuple[Tensor, ...]
 Kernel = Callable[[Tensor, list[Tensor], Tensor | None, list[Tensor] | None], Outputs]
@@ -33,7 +38,7 @@ def fused_loss(
     if not (
         is_plain(x, member, *parameters)
         and x.is_cpu
-        and forward_ad._current_level < 0
+        and is_reverse_mode()
         and all(parameter.dtype == x.dtype for parameter in parameters)
     ):
         return reference(x, *parameters)

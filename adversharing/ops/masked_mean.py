@@ -10,6 +10,13 @@ from adversharing.ops.attention_pool import pool_forward
 from adversharing.ops.registry import direct_apply, is_plain, room_for
 
 
+def pool(x: Tensor, mask: Tensor | None) -> Tensor:
+    """`masked_mean`, which also takes `[batch, dim]` that are pooled already."""
+    if x.dim() == 3:
+        return masked_mean(x, mask)
+    return native.widened(x if mask is None else torch.where(mask.any(1, keepdim=True), x, 0))
+
+
 def masked_mean(x: Tensor, mask: Tensor | None) -> Tensor:
     """For `[batch, time, dim]` and a bool mask. On plain tensors, padding is never read."""
     if mask is not None and is_plain(x, mask) and native.serves(x):

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from adversharing.ops.checks import full_precision
 from adversharing.ops.fused_loss import Outputs, fused_loss
+from adversharing.ops.standardise import shares
 
 
 class Layers(NamedTuple):
@@ -17,14 +18,14 @@ class Layers(NamedTuple):
     """`[pairs, hidden, dim]`, or `[1, hidden, dim]` for a trunk that all pairs share."""
     bias: Tensor
     outer: Tensor
-    """`[pairs, hidden]`."""
+    """`[pairs, hidden]`; or `[domains, hidden]`, where a pair's is the difference of its two."""
 
 
 class Pairing(NamedTuple):
     """A batch's domains, and what is asked of their critics."""
 
     member: Tensor
-    """`[batch, domains]`."""
+    """`[batch, domains]`: each sample's weight at its domain."""
     pairs: Tensor
     """`[pairs, 2]`."""
     width: int
@@ -32,6 +33,8 @@ class Pairing(NamedTuple):
     penalty_weight: float
     two_sided: bool
     shared: bool
+    by_domain: bool = False
+    """Whether the shared trunk's `outer` has a row for each domain, and not for each pair."""
 
 
 class Draw(NamedTuple):
@@ -74,7 +77,7 @@ def reference(x: Tensor, critics: Sequence[Tensor], pairing: Pairing, noise: Ten
     """The specification. `noise` is uniform, `[2, batch]`."""
     evaluate = _shared if pairing.shared else _separate
     with full_precision(x):
-        distance, penalty = evaluate(_stacked(critics), x, _draw(pairing, noise), pairing)
+        distance, penalty = evaluate(_stacked(critics), x, draw(pairing, noise), pairing)
     return -distance if penalty is None else pairing.penalty_weight * penalty - distance, distance
 
 
@@ -84,9 +87,9 @@ def _stacked(critics: Sequence[Tensor]) -> Layers:
     return Layers(inner, bias, outer.flatten(0, 1))
 
 
-def _draw(pairing: Pairing, noise: Tensor) -> Draw:
+def draw(pairing: Pairing, noise: Tensor) -> Draw:
     member = pairing.member
-    (batch, domains), counts = member.shape, member.sum(0).long()
+    (batch, domains), counts = member.shape, (member > 0).sum(0)
     domain = torch.where(member.sum(1) > 0, member.argmax(1), domains)
     order = (domain + noise[0] / 2).argsort()
     within = torch.arange(pairing.width, device=member.device) % counts.clamp(min=1)[:, None]
@@ -95,11 +98,16 @@ def _draw(pairing: Pairing, noise: Tensor) -> Draw:
 
 
 def _excess(layers: Layers, outer: Tensor, active: Tensor, two_sided: bool) -> Tensor:
-    """`(‖slope‖ - 1)²` at points whose hidden units are `active`.
+    """The penalty at points whose hidden units are `active`.
 
     A ReLU network's slope is `(active * outer) @ inner`, so no second backward pass is needed.
     """
-    excess = torch.linalg.vector_norm((active * outer) @ layers.inner, dim=-1) - 1
+    return slope_penalty((active * outer) @ layers.inner, two_sided)
+
+
+def slope_penalty(slopes: Tensor, two_sided: bool) -> Tensor:
+    """`(‖slope‖ - 1)²` for each row."""
+    excess = torch.linalg.vector_norm(slopes, dim=-1) - 1
     return (excess if two_sided else excess.relu()).square()
 
 
@@ -114,9 +122,7 @@ def _separate(
     inputs = x.index_select(0, table.flatten()).view(len(pairs), -1, x.shape[1])
     before = inputs @ layers.inner.mT + layers.bias[:, None]
 
-    share = ((slot < counts[..., None]) & present[..., None]).to(x.dtype) / counts.clamp(min=1)[
-        ..., None
-    ]
+    share = shares(pairing.member).sum(1)[table] * ((slot < counts[..., None]) & present[..., None])
     signed = torch.cat([share[:, 0], -share[:, 1]], 1)
     distance = ((signed[:, None] @ before.relu())[:, 0] * layers.outer).sum()
     if not pairing.penalty_weight:
@@ -135,31 +141,48 @@ def _shared(
     layers: Layers, x: Tensor, rows: Draw, pairing: Pairing
 ) -> tuple[Tensor, Tensor | None]:
     """The same with one trunk: each sample passes through it once, however many pairs there are."""
-    member, pairs, two_sided = pairing.member, pairing.pairs, pairing.two_sided
-    (batch, domains), (first, second) = member.shape, pairs.unbind(1)
-    present = (rows.counts[pairs] > 0).all(1)
     before = x @ layers.inner[0].T + layers.bias
-    share = member / rows.counts.clamp(min=1)
-    means = share.T @ before.relu()
-    gaps = means.index_select(0, first) - means.index_select(0, second)
-    distance = (gaps * layers.outer * present[:, None]).sum()
+    means, (first, second) = shares(pairing.member).T @ before.relu(), pairing.pairs.unbind(1)
+    if pairing.by_domain:
+        scores = means @ layers.outer.T
+        gaps = scores.diagonal()[:, None] + scores.diagonal() - scores - scores.T
+        gaps = gaps.flatten().index_select(0, first * len(means) + second)
+    else:
+        gaps = (means.index_select(0, first) - means.index_select(0, second)) * layers.outer
+        gaps = gaps.sum(1)
+    distance = (gaps * (rows.counts[pairing.pairs] > 0).all(1)).sum()
     if not pairing.penalty_weight:
         return distance, None
 
-    # Each sample measures one random pair that it is part of; the weights make the sum unbiased.
-    numbers = torch.where(present, torch.arange(len(pairs), device=x.device), -1)
+    pair, partner, weights = partners(rows, pairing)
+    active = torch.lerp(before.detach(), before.detach()[partner], rows.mix[:, None]) > 0
+    if pairing.by_domain:
+        outer = layers.outer.index_select(0, first[pair]) - layers.outer.index_select(
+            0, second[pair]
+        )
+    else:
+        outer = layers.outer.index_select(0, pair)
+    excess = _excess(layers, outer[None], active[None], pairing.two_sided)[0]
+    return distance, (excess * weights).sum()
+
+
+def partners(rows: Draw, pairing: Pairing) -> tuple[Tensor, Tensor, Tensor]:
+    """For each sample: a random pair that it is part of, and a sample of that pair's other domain.
+
+    The third result weighs what is measured between the two, for an unbiased sum over all pairs.
+    """
+    member, pairs = pairing.member, pairing.pairs
+    (batch, domains), (first, second) = member.shape, pairs.unbind(1)
+    present = (rows.counts[pairs] > 0).all(1)
+    numbers = torch.where(present, torch.arange(len(pairs), device=pairs.device), -1)
     pair_of = pairs.new_full((domains, domains), -1)
     pair_of = pair_of.index_put((first, second), numbers).index_put((second, first), numbers)
     options = pair_of[member.argmax(1)]
-    noise = torch.rand(batch, domains + 1, device=x.device)
+    noise = torch.rand(batch, domains + 1, device=pairs.device)
     other = torch.where(options >= 0, noise[:, 1:], -1).argmax(1)
-    partner = rows.table[
-        other, (noise[:, 0] * rows.counts[other]).long().clamp(max=rows.table.shape[1] - 1)
-    ]
-    active = torch.lerp(before.detach(), before.detach()[partner], rows.mix[:, None]) > 0
-    outer = layers.outer.index_select(0, options.gather(1, other[:, None])[:, 0].clamp(min=0))
-    weights = share.sum(1) * (options >= 0).sum(1) / 2
-    return distance, (_excess(layers, outer[None], active[None], two_sided)[0] * weights).sum()
+    place = (noise[:, 0] * rows.counts[other]).long().clamp(max=rows.table.shape[1] - 1)
+    weights = shares(member.sign()).sum(1) * (options >= 0).sum(1) / 2
+    return options.gather(1, other[:, None])[:, 0].clamp(min=0), rows.table[other, place], weights
 
 
 def spectrally_normalised(

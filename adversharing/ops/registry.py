@@ -28,9 +28,14 @@ def is_traced() -> bool:
     )
 
 
+def is_transformed() -> bool:
+    """Whether this runs under `torch.func`, where a module may not change its buffers."""
+    return torch._C._are_functorch_transforms_active()
+
+
 def is_plain(*values: Any) -> bool:
     """Whether this is ordinary eager code on ordinary tensors, whose memory may be read."""
-    if is_traced() or torch._C._are_functorch_transforms_active():
+    if is_traced() or is_transformed():
         return False
     for value in values:
         if type(value) in _ORDINARY:
@@ -46,9 +51,39 @@ def needs_gradient(*values: Any) -> bool:
     return torch.is_grad_enabled() and torch._C._any_requires_grad(*values)
 
 
+def is_reverse_mode() -> bool:
+    """Whether no forward-mode derivative is being taken, which a kernel would drop."""
+    return forward_ad._current_level < 0
+
+
 def direct_apply(function: Any) -> Callable[..., Any]:
     """A Function's `apply` for plain tensors, without the 10 µs of checks for `torch.func`."""
     return super(torch.autograd.Function, function).apply
+
+
+def notes_of(node: Any) -> dict[str, Any]:
+    """A dictionary that lives as long as this node of the backward graph."""
+    return node.metadata
+
+
+def run_last(node: Any) -> None:
+    """Asks the backward pass to run this node only when no other is ready. It is only a hint."""
+    if hasattr(node, "_set_sequence_nr"):
+        node._set_sequence_nr(0)
+
+
+def is_bare_linear(layer: torch.nn.Module) -> bool:
+    """Whether reading the layer's weights does all that calling it would: no wrapper, no hook."""
+    modules = torch.nn.modules.module
+    return type(layer) is torch.nn.Linear and not (
+        "forward" in vars(layer)
+        or layer._forward_hooks
+        or layer._forward_pre_hooks
+        or layer._backward_hooks
+        or layer._backward_pre_hooks
+        or modules._global_forward_hooks
+        or modules._global_forward_pre_hooks
+    )
 
 
 def never_compiled(function: Callable[P, R]) -> Callable[P, R]:
@@ -173,7 +208,7 @@ def define(
     )
 
     def call(*args: Any) -> Any:
-        if torch.compiler.is_compiling() and not torch._C._are_functorch_transforms_active():
+        if torch.compiler.is_compiling() and not is_transformed():
             return op(*args)
         if not is_plain(*args):
             return transformable.apply(*args)

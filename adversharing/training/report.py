@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jinja2
 import numpy as np
 
-from adversharing.diagnostics import FEWEST, probe
+from adversharing.diagnostics.probing import FEWEST, probe
 from adversharing.settings import Settings
 from adversharing.training.console import Table
 from adversharing.training.folder import REPORT, write_atomically

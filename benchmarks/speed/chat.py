@@ -50,7 +50,9 @@ class PlainModel(nn.Module):
         self.silent, self.addressee, self.response = (
             copy.deepcopy(part) for part in (ours.silent, ours.addressee, ours.response)
         )
-        weights = [ours.critic.get_buffer(f"{n}.0.value") for n in ("inner", "bias", "outer")]
+        weights = [
+            ours.critic.get_buffer(f"critics.{n}.0.value") for n in ("inner", "bias", "outer")
+        ]
         self.critic = [weight.clone().requires_grad_() for weight in weights]
         self.critic_optimizer = torch.optim.Adam(self.critic, fused=True)
 

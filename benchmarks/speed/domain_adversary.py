@@ -1,4 +1,4 @@
-"""The default `DomainAdversary` on three domains, forward and backward."""
+"""`DomainAdversary`'s default objective, matching three whole distributions; forward and backward."""
 
 import math
 from collections.abc import Iterator
@@ -56,13 +56,14 @@ def _case(
 ) -> Case:
     batch, dim = len(x), x.shape[-1]
     domain = torch.randperm(batch, device=setup.device) % _DOMAINS
-    ours: Any = ash.DomainAdversary(dim, _DOMAINS, bound=None).to(setup.device)
+    ours: Any = ash.DomainAdversary(dim, _DOMAINS, align="distributions", bound=None)
+    ours.to(setup.device)
     network = nn.Sequential(ours.objectives[0].hidden, nn.ReLU(), ours.objectives[0].output)
     losses = {OURS: lambda: ours(x, domain, mask).loss}
     losses |= {name: partial(way, x, domain, mask, network) for name, way in ways.items()}
     inputs, upstream = [x, *network.parameters()], x.new_ones(())
     return Case(
-        f"DomainAdversary, {kind}",
+        f"DomainAdversary's loss, {kind}",
         shape,
         {name: gradients(loss, inputs, upstream) for name, loss in losses.items()},
         operations=2 * batch * dim * (3 * 128 + 2 * batch),

@@ -21,7 +21,9 @@ class PairLoop(nn.Module):
         super().__init__()
         self.weight, self.critics = ours.weight, nn.ModuleList()
         for pair in range(len(ours.pairs)):
-            values = [ours.get_parameter(f"{n}.{pair}.value") for n in ("inner", "bias", "outer")]
+            values = [
+                ours.critics.get_parameter(f"{n}.{pair}.value") for n in ("inner", "bias", "outer")
+            ]
             hidden, dim = values[0].shape
             critic = nn.Sequential(nn.Linear(dim, hidden), nn.ReLU(), nn.Linear(hidden, 1, False))
             critic.load_state_dict(dict(zip(critic.state_dict(), values, strict=True)))
@@ -50,7 +52,8 @@ def cases(setup: Setup) -> Iterator[Case]:
 def _case(setup: Setup, batch: int, dim: int) -> Case:
     x = torch.randn(batch, dim, device=setup.device, requires_grad=True)
     domain = torch.randperm(batch, device=setup.device) % _DOMAINS
-    ours = ash.WassersteinCritic(dim, _DOMAINS, bound=None).to(setup.device)
+    ours = ash.WassersteinCritic(dim, _DOMAINS, align="distributions", bound=None)
+    ours.to(setup.device)
     loop = PairLoop(ours).to(setup.device)
 
     def work(loss: Callable[[], Tensor], model: nn.Module) -> Work:
@@ -68,4 +71,6 @@ def _case(setup: Setup, batch: int, dim: int) -> Case:
     for parameter in (*ours.parameters(), *loop.parameters()):
         parameter.data *= 4
     operations = 2 * batch * (_DOMAINS - 1) * dim * max(64, dim // 2) * 4
-    return Case("WassersteinCritic", f"{batch}x{dim}", contenders, results, operations=operations)
+    return Case(
+        "WassersteinCritic's loss", f"{batch}x{dim}", contenders, results, operations=operations
+    )

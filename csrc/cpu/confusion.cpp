@@ -11,10 +11,13 @@ template <class A>
 double compare(const Confusion& p, const Membership<A>& members, const Table<A>& grads) {
   const int64_t K = p.domains;
   const A log_count = std::log(A(K));
+  const auto is_present = [](double total) { return total > 0; };
+  const A present =
+      std::max<int64_t>(1, std::count_if(members.totals.begin(), members.totals.end(), is_present));
   double loss = 0;
   for (int64_t i = 0; i < p.batch; ++i) {
     const A *logits = p.logits.line<A>(i), top = *std::max_element(logits, logits + K);
-    const A weight = static_cast<const A*>(p.weights)[i];
+    const A weight = p.balanced ? members.share(i) / present : members.share_of_all(i);
     A *learning = grads[i], *fooling = grads[p.batch + i];
     transform(learning, K, [&](auto logit) { return exp(logit - top); }, logits);
     const A total = std::accumulate(learning, learning + K, A(0));
@@ -33,8 +36,7 @@ void confusion(const Confusion& p) {
   const int64_t B = p.batch;
   const auto &network = p.network, &grads = p.grads;
   const Membership<A> members(p);
-  const Standardised<A> z(p, members, 1, static_cast<const A*>(p.shares),
-                          static_cast<const A*>(p.moments));
+  const Standardised<A> z(p, members, 1);
   const Table<A> hidden(B, p.width), grad_logits(2 * B, p.domains);
   multiply({{hidden, {{z, network.hidden.flipped()}}, network.hidden_bias}}, p.wide);
   transform(hidden[0], B * p.width, [](auto h) { return relu(h); }, hidden[0]);

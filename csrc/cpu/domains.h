@@ -1,83 +1,53 @@
 // What the losses over domains share.
 #pragma once
 
-#include "cpu/products.h"
+#include "cpu/tables.h"
 #include "domain_losses.h"
 
 ASH_BEGIN_ISA
 
-// Calls `body` with a float or a double.
-template <class Body>
-void dispatch_wide(const DomainLoss& p, Body body) {
-  p.wide == kFloat64 ? body(double{}) : body(float{});
-}
-
-// A matrix in memory of its own, uninitialised.
-template <class A>
-class Table : Buffer<A>, public Matrix {
- public:
-  using Matrix::data;
-
-  Table(int64_t rows, int64_t columns)
-      : Buffer<A>(rows * columns), Matrix{Buffer<A>::data, kDType<A>, rows, columns, columns} {}
-
-  A* operator[](int64_t row) const { return line<A>(row); }
-};
-
-// to = body(from...), element by element.
-template <class A, class Body, class... Sources>
-ASH_INLINE void transform(A* to, int64_t size, Body body, const Sources*... from) {
-  for_vectors<A>(size, [&](int64_t i, auto lanes) __attribute__((always_inline)) {
-    lanes.store(to + i, body(lanes.load(from + i)...));
-  });
-}
-
 template <class A>
 struct Membership {
-  std::vector<int64_t> domain, counts;  // a sample that does not count has the domain -1
-  int64_t counted = 0;
+  std::vector<int64_t> domain;  // a sample that does not count has the domain -1
+  std::vector<A> weight;
+  std::vector<double> totals;  // of each domain's weights
+  double total = 0;
 
-  explicit Membership(const DomainLoss& p) : domain(p.batch, -1), counts(p.domains) {
+  explicit Membership(const DomainLoss& p)
+      : domain(p.batch, -1), weight(p.batch), totals(p.domains) {
     for (int64_t i = 0; i < p.batch; ++i) {
       const A* row = static_cast<const A*>(p.member) + i * p.domains;
-      const int64_t own = std::find(row, row + p.domains, A(1)) - row;
-      if (own < p.domains) domain[i] = own, ++counts[own], ++counted;
+      const int64_t own = std::find_if(row, row + p.domains, [](A w) { return w > 0; }) - row;
+      if (own == p.domains) continue;
+      domain[i] = own, weight[i] = row[own], totals[own] += row[own], total += row[own];
     }
   }
+
+  // A sample's share of its domain, and of the batch.
+  A share(int64_t i) const { return domain[i] < 0 ? 0 : weight[i] / totals[domain[i]]; }
+  A share_of_all(int64_t i) const { return domain[i] < 0 ? 0 : weight[i] / total; }
 };
 
-// z = gain * (x - centre) / deviation, by the moments of a mixture: the samples that count, and any
-// other domains whose shares and moments are given.
+// z = gain * (x - centre) / deviation, by the weighted moments of the samples.
 template <class A>
 class Standardised : public Table<A> {
   static constexpr A kFloor = 0.01, kTiny = 1e-12;
 
  public:
-  Standardised(const DomainLoss& p, const Membership<A>& members, A gain, const A* shares = nullptr,
-               const A* moments = nullptr)
+  Standardised(const DomainLoss& p, const Membership<A>& members, A gain)
       : Table<A>(p.batch, p.dim), p_(p), members_(members), gain_(gain), factor_(p.dim) {
     const int64_t dim = p.dim;
-    A own = 1;
-    for (int64_t k = 0; shares && k < p.domains; ++k) own -= shares[k];
-    share_ = own / std::max<int64_t>(members.counted, 1);
-    const auto for_parts = [&](auto body) {
+    const auto for_samples = [&](auto body) {
       for (int64_t i = 0; i < p.batch; ++i) {
-        if (members.domain[i] >= 0) body(share_, p.x.line<A>(i), nullptr);
-      }
-      for (int64_t k = 0; shares && k < p.domains; ++k) {
-        body(shares[k], moments + 2 * k * dim, moments + (2 * k + 1) * dim);
+        if (members.domain[i] >= 0) body(members.share_of_all(i), p.x.line<A>(i));
       }
     };
     std::vector<A> centres(dim), spreads(dim);
     A *centre = centres.data(), *spread = spreads.data();
-    for_parts([&](A share, const A* mean, const A*) {
-      transform(centre, dim, [&](auto c, auto m) { return c + share * m; }, centre, mean);
-    });
-    for_parts([&](A share, const A* mean, const A* variance) {
+    for_samples([&](A share, const A* x) { add_scaled(centre, share, x, dim); });
+    for_samples([&](A share, const A* x) {
       const auto add = [&](auto s, auto m, auto c) { return s + share * (m - c) * (m - c); };
-      transform(spread, dim, add, spread, mean, centre);
-      if (!variance) return;
-      transform(spread, dim, [&](auto s, auto v) { return s + share * v; }, spread, variance);
+      transform(spread, dim, add, spread, x, centre);
     });
     const A floor = kFloor * std::accumulate(spread, spread + dim, A(0)) / dim + kTiny;
     for (int64_t j = 0; j < dim; ++j) factor_[j] = gain / std::sqrt(spread[j] + floor);
@@ -104,7 +74,7 @@ class Standardised : public Table<A> {
     const A by_floor = kFloor * std::accumulate(stretch, stretch + dim, A(0)) / dim;
     for (int64_t j = 0; j < dim; ++j) stretch[j] = (stretch[j] + by_floor) / factor_[j];
     for (int64_t i = 0; i < p_.batch; ++i) {
-      const A share = members_.domain[i] < 0 ? 0 : share_;
+      const A share = members_.share_of_all(i);
       const auto through = [&](auto g, auto f, auto by_centre, auto by_spread, auto z) {
         return g * f - share * (by_centre * f + by_spread * z);
       };
@@ -116,7 +86,7 @@ class Standardised : public Table<A> {
  private:
   const DomainLoss& p_;
   const Membership<A>& members_;
-  A gain_, share_;
+  A gain_;
   std::vector<A> factor_;
 };
 

@@ -7,19 +7,26 @@ namespace {
 
 constexpr int64_t kRowsAtOnce = 96;  // of the kernel matrix, which is never held whole
 
-// The loss is the sum of weight * kernel over all pairs of different samples. Returns each domain's
-// weights towards every sample.
+constexpr double kFewestPairs = 1e-3;
+
+// The loss is the sum of share * weight * kernel over all pairs of different samples. Returns each
+// domain's weights towards every sample.
 template <class A>
 std::vector<A> pair_weights(const Mmd& p, const Membership<A>& members) {
-  const auto& counts = members.counts;
-  const A valid = std::count_if(counts.begin(), counts.end(), [](int64_t n) { return n > 1; });
+  std::vector<double> distinct(p.domains);  // the chance that two draws from a domain differ
+  for (int64_t i = 0; i < p.batch; ++i) {
+    const double share = members.share(i);
+    if (members.domain[i] >= 0) distinct[members.domain[i]] += share * (1 - share);
+  }
+  const auto is_valid = [](double chance) { return chance > kFewestPairs; };
+  const A valid = std::count_if(distinct.begin(), distinct.end(), is_valid);
   std::vector<A> weights(p.domains * p.batch);
   for (int64_t a = 0; valid > 1 && a < p.domains; ++a) {
-    for (int64_t j = 0; counts[a] > 1 && j < p.batch; ++j) {
+    for (int64_t j = 0; is_valid(distinct[a]) && j < p.batch; ++j) {
       const int64_t b = members.domain[j];
-      if (b < 0 || counts[b] < 2) continue;
-      const A towards = a == b ? (valid - 1) / (counts[a] - 1) : A(-1) / counts[b];
-      weights[a * p.batch + j] = towards / counts[a] / (valid * (valid - 1) / 2);
+      if (b < 0 || !is_valid(distinct[b])) continue;
+      const A towards = a == b ? (valid - 1) / distinct[a] : -1;
+      weights[a * p.batch + j] = towards * members.share(j) / (valid * (valid - 1) / 2);
     }
   }
   return weights;
@@ -46,12 +53,14 @@ void mmd(const Mmd& p) {
     std::vector<A> totals(rows);
     for (int64_t row = 0, i = top; row < rows; ++row, ++i) {
       const A* weight = members.domain[i] < 0 ? none.data() : &weights[members.domain[i] * p.batch];
+      const A quarter_share = members.share(i) / 4;
       A* pull = pulls[row];
       pull[i] = -std::numeric_limits<A>::infinity();  // no sample is compared with itself
       Vector<A> loss{}, total{};
       for_vectors<A>(p.batch, [&](int64_t j, auto lanes) {
         const auto e1 = exp((2 * lanes.load(pull + j) - squares[i] - lanes.load(&squares[j])) / 4);
-        const auto e2 = e1 * e1, e4 = e2 * e2, e8 = e4 * e4, quarter = lanes.load(weight + j) / 4;
+        const auto e2 = e1 * e1, e4 = e2 * e2, e8 = e4 * e4;
+        const auto quarter = lanes.load(weight + j) * quarter_share;
         const auto slope = quarter * (e1 + 2 * e2 + 4 * e4 + 8 * e8);
         loss += quarter * (e1 + e2 + e4 + e8);
         total += slope;

@@ -18,7 +18,8 @@ class Pair {
  public:
   double distance = 0, penalty = 0;
 
-  Pair(const PairCritics& p, int64_t number, const Rows& first, const Rows& second)
+  Pair(const PairCritics& p, const Membership<A>& members, int64_t number, const Rows& first,
+       const Rows& second)
       : p_(p),
         critic_(p.critics[number]),
         outer_(critic_.outer.line<A>(0)),
@@ -33,7 +34,7 @@ class Pair {
     multiply({{before_, {{inputs(), critic_.inner.flipped()}}, critic_.bias}}, p.wide);
     if (points_) penalise();
     for (int64_t i = 0; i < before_.rows; ++i) {
-      const A share = i < firsts_ ? A(1) / firsts_ : A(-1) / seconds_;
+      const A share = (i < firsts_ ? 1 : -1) * members.share(rows_[i]);
       A* before = before_[i];
       Vector<A> score{};
       for_vectors<A>(p.width, [&](int64_t j, auto lanes) {
@@ -136,7 +137,7 @@ void criticise(const PairCritics& p) {
   const bool by_pair = p.pairs >= 4 * threads || p.pairs % threads == 0;
   std::vector<double> distances(p.pairs), penalties(p.pairs);
   parallel(p.pairs, by_pair ? threads : 1, [&](int64_t i) {
-    Pair<A> pair(p, i, samples[p.ends[2 * i]], samples[p.ends[2 * i + 1]]);
+    Pair<A> pair(p, members, i, samples[p.ends[2 * i]], samples[p.ends[2 * i + 1]]);
     distances[i] = pair.distance, penalties[i] = pair.penalty;
     if (!p.grads.empty()) pair.weight_gradients(p.grads[i]);
     if (!p.grad_x.data) return;

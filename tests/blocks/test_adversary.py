@@ -71,16 +71,18 @@ def test_constant_half_precision_features_give_finite_values(make, device):
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 def test_the_loss_is_computed_in_eval_mode_too(make, mode):
     block, (x, domain, mask) = make(3).eval(), inputs()
-    expected = block(x, domain, mask, condition=domain % 2).loss
+    expected = block(x, domain, mask, condition=torch.arange(12) % 2).loss
     with mode():
-        torch.testing.assert_close(block(x, domain, mask, condition=domain % 2).loss, expected)
+        torch.testing.assert_close(
+            block(x, domain, mask, condition=torch.arange(12) % 2).loss, expected
+        )
     assert expected != 0
 
 
 @pytest.mark.parametrize("loss_scale", [1, 2**16])
 def test_no_weight_can_outweigh_the_task(make, loss_scale):
     block, (x, domain, mask) = make(3, weight=1e8, bound=0.25), inputs()
-    out, from_task = block(x, domain, mask, condition=domain % 2), torch.randn_like(x)
+    out, from_task = block(x, domain, mask, condition=torch.arange(12) % 2), torch.randn_like(x)
     (loss_scale * (out.loss + (out.features * from_task).sum())).backward()
     torch.testing.assert_close((x.grad / loss_scale - from_task).norm(), 0.25 * from_task.norm())
 
@@ -108,13 +110,16 @@ def test_a_ramp_scales_the_encoder_s_gradient(make):
     ("changes", "message"),
     [
         ({"domain": torch.tensor([0, 2])}, r"index 2 is out of range.*\['en', 'ja'\]"),
-        ({"domain": torch.tensor([-1, 0])}, "index -1 is out of range"),
+        ({"domain": torch.tensor([-2, 0])}, "index -2 is out of range"),
         ({"domain": ["en", "fr"]}, r"unknown domain 'fr'.*\['en', 'ja'\]"),
         ({"domain": ["en"]}, "one per sample"),
         ({"domain": torch.zeros(2)}, "integer indices"),
         ({"features": torch.ones(2, 5)}, r"expected \[batch, 6\]"),
         ({"mask": torch.ones(2, 3)}, "true on real tokens"),
         ({"condition": torch.zeros(3).long()}, "integer labels"),
+        ({"condition": torch.tensor([[-1.0, 2], [0, 1]])}, "softmax of logits"),
+        ({"sample_weight": torch.tensor([1, -1.0])}, "weights of at least 0"),
+        ({"sample_weight": torch.ones(3)}, r"expected \[2\] weights"),
     ],
 )
 def test_bad_arguments(make, changes, message):

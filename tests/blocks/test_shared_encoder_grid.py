@@ -63,7 +63,7 @@ def test_each_sample_takes_its_own_path_and_losses_are_weighed_by_count(
 
 
 def test_batch_order_changes_no_gradient():
-    grid, x, mask = make_grid(), torch.randn(12, 4, 3), ragged_mask(12, 4)
+    grid, x, mask = make_grid().eval(), torch.randn(12, 4, 3), ragged_mask(12, 4)
     row, column = torch.arange(12) % 3, torch.arange(12) % 2
 
     def gradients(order):

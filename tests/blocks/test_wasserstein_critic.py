@@ -93,7 +93,7 @@ def test_the_penalty_of_a_known_slope(shared, scale, norm, penalty):
 def test_the_closed_form_penalty_equals_autograd_s(device):
     critic = ash.WassersteinCritic(5, 2, weight=1, two_sided=True).to(device)
     x = torch.randn(1, 5, device=device, requires_grad=True)  # twice, so every interpolate is x
-    inner, bias, outer = parameters = list(critic.parameters())
+    inner, bias, outer = parameters = list(critic.critics.parameters())
     (slope,) = torch.autograd.grad(
         ((x @ inner.T + bias).relu() @ outer.T).sum(), x, create_graph=True
     )
@@ -113,7 +113,11 @@ def test_pairs_and_their_sum():
 def test_an_absent_pair_s_critic_gets_no_gradient():
     critic = ash.WassersteinCritic(4, 3)
     critic(torch.randn(4, 4), [0, 0, 2, 2]).loss.backward()
-    assert [weights.value.grad is not None for weights in critic.inner] == [False, True, False]
+    assert [weights.value.grad is not None for weights in critic.critics.inner] == [
+        False,
+        True,
+        False,
+    ]
 
 
 def test_one_domain_gives_a_zero_that_can_be_backpropagated():
@@ -124,7 +128,7 @@ def test_one_domain_gives_a_zero_that_can_be_backpropagated():
 
 def test_fifty_domains_share_one_trunk():
     critic = ash.WassersteinCritic(128, 50)
-    assert sum(parameter.numel() for parameter in critic.parameters()) == 64 * (128 + 1 + 1225)
+    assert sum(p.numel() for p in critic.critics.parameters()) == 64 * (128 + 1 + 1225)
     assert critic(torch.randn(200, 128), torch.arange(200) % 50).distance != 0
 
 
@@ -168,7 +172,9 @@ def test_after_torch_s_own_lstm(device):
 
 
 def test_batch_norm_cannot_get_inside():
-    """The critic takes no network from the caller, and a sample's score is its own."""
+    """A sample's score is its own."""
+    with pytest.raises(ValueError, match="batch normalisation"):
+        ash.WassersteinCritic(4, 2, discriminator=nn.Sequential(nn.BatchNorm1d(4), nn.Linear(4, 1)))
     critic, x = ash.WassersteinCritic(4, 2), torch.randn(3, 4)
     alone = [critic(x[[i, 2]], [0, 1]).distance for i in range(2)]
     torch.testing.assert_close(critic(x, [0, 0, 1]).distance, sum(alone) / 2)

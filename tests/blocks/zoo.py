@@ -21,18 +21,32 @@ LAYERS = {
     "BiLSTM": lambda: ash.BiLSTM(DIM, 4),
     "GRU": lambda: ash.GRU(DIM, 4),
 }
-NAMES = [*LAYERS, *ADVERSARIES]
+NAMES = [*LAYERS, *ADVERSARIES, "AdaptiveHead"]
+
+
+def adapting_head():
+    """One that is halfway through its run."""
+    head = ash.AdaptiveHead(DIM, 2, DOMAINS, total_steps=2)
+    head.progress.step()
+    return head
 
 
 class Caller(nn.Module):
     def __init__(self, name, **options):
         super().__init__()
-        self.block = LAYERS[name]() if name in LAYERS else ADVERSARIES[name](DOMAINS, **options)
+        if name in ADVERSARIES:
+            self.block = ADVERSARIES[name](DOMAINS, **options)
+        else:
+            self.block = LAYERS.get(name, adapting_head)()
 
     def forward(self, x, domain, mask):
+        labels = torch.arange(x.shape[0], device=x.device)
         if isinstance(self.block, ash.Adversary):
-            out = self.block(x, domain, mask, condition=domain % 2)
+            out = self.block(x, domain, mask, condition=labels % 2)
             return out.loss + out.features.sin().mean()
+        if isinstance(self.block, ash.AdaptiveHead):
+            out = self.block(x, domain, torch.where(domain == 2, -1, labels % 2), mask)
+            return out.loss + out.logits.sin().mean()
         y = self.block(x) if isinstance(self.block, ash.GradientReversal) else self.block(x, mask)
         return y.float().sin().sum()
 

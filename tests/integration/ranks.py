@@ -42,10 +42,11 @@ class Own(nn.Module):
                 "y": ash.WassersteinCritic(4, 3, two_sided=True),
             },
         )
+        self.head = ash.AdaptiveHead(4, 2, list("abc"), total_steps=4)
 
     def forward(self, x, row, column):
         out = self.grid(x, row, column)
-        return out.loss + out.features.square().mean()
+        return out.loss + self.head(out.features, row, torch.tensor([0, 0, 1, 1, -1, -1])).loss
 
 
 own = Own()
@@ -53,6 +54,7 @@ wrapped, optimizer = (
     nn.parallel.DistributedDataParallel(own, find_unused_parameters=True),
     torch.optim.AdamW(own.parameters()),
 )
+ash.tie_ramps(own, optimizer)
 torch.manual_seed(rank)
 for step in range(4):
     optimizer.zero_grad()

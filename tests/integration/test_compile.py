@@ -69,7 +69,7 @@ def test_a_critic_takes_its_own_steps_under_compile():
     compiled, x = torch.compile(critic, backend="aot_eager"), torch.randn(40, 4) + domain[:, None]
     first, *_, last = (compiled(x, domain).distance for _ in range(4))
     assert last > first
-    assert critic.inner[0].steps == 20
+    assert critic.critics.inner[0].steps == 20
 
 
 def test_the_grid_is_right_under_compile():

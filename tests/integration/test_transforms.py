@@ -22,11 +22,9 @@ fused_blocks = pytest.mark.parametrize("name", ["AttentionSum", "BiLSTM", "GRU"]
 def test_export_keeps_the_gradients(name, strict):
     model, batch = Caller(name).eval(), inputs()
     exported = torch.export.export(model, batch, strict=strict).module()
+    used = [name for name, _ in exported.named_parameters()]
     torch.testing.assert_close(
-        *(
-            loss_and_gradients(m, [p for _, p in sorted(m.named_parameters())], *batch)
-            for m in (exported, model)
-        )
+        *(loss_and_gradients(m, map(m.get_parameter, used), *batch) for m in (exported, model))
     )
 
 

@@ -4,7 +4,6 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from adversharing.ops import confusion, discrepancy, pair_critics
-from adversharing.ops.standardise import Absent
 from tests.agreement import assert_agree, assert_near, transposed
 
 WIDE = [torch.float32, torch.float64]
@@ -17,33 +16,26 @@ def batch(counts, dim, dtype, device):
     domain = domain[torch.randperm(len(domain))]
     x = torch.randn(len(domain), dim) * torch.rand(dim).add(0.5) + domain[:, None] / 2
     member = domain[:, None] == torch.arange(len(counts) - 1)
-    return x.to(device, dtype), member.to(device)
+    weights = torch.randint(1, 5, (len(x), 1)) / 2
+    return x.to(device, dtype), (member * weights).to(device)
 
 
 def mmd(counts, dim, dtype, device):
     x, member = batch(counts, dim, dtype, device)
     return (
         lambda x: (discrepancy.mmd(x, member.to(x)),),
-        lambda x: (discrepancy.reference(x, member.to(x), discrepancy.gaussians),),
+        lambda x: (discrepancy.mmd_reference(x, member.to(x)),),
         [x],
     )
 
 
-def confused(counts, dim, dtype, device, remembering=True):
+def confused(counts, dim, dtype, device, balanced=True):
     x, member = batch(counts, dim, dtype, device)
     domains = member.shape[1]
     network = [torch.randn(s).to(x) / 3 for s in ((19, dim), (19,), (domains, 19), (domains,))]
-    weights = member.any(1) * torch.rand(len(x), device=device) / max(len(x), 1)
-    absent = torch.rand(domains) / domains, torch.rand(domains, 2, dim)
 
     def by(function):
-        return lambda x, *network: function(
-            x,
-            network,
-            member.to(x),
-            weights.to(x),
-            Absent(*(t.to(x) for t in absent)) if remembering else None,
-        )
+        return lambda x, *network: function(x, network, member.to(x), balanced)
 
     return by(confusion.confusion), by(confusion.reference), [x, *network]
 
@@ -83,7 +75,7 @@ def loss_of(function):
     [
         (mmd, {}),
         (confused, {}),
-        (confused, {"remembering": False}),
+        (confused, {"balanced": False}),
         (criticised, {}),
         (criticised, {"two_sided": True}),
         (criticised, {"penalty_weight": 0.0}),
@@ -141,3 +133,14 @@ def test_nan_in_a_sample_shows(case):
     fused, _, inputs = case([4, 3, 5, 0], 6, torch.float32, "cpu")
     inputs[0][2, 3] = torch.nan
     assert fused(*inputs)[0].isnan()
+
+
+def test_coral_ignores_the_means_and_is_unbiased():
+    x, member = batch([30, 20, 0], 3, torch.float64, "cpu")
+    member = member.sign().double()
+    moved = x + 10 * member[:, :1]
+    torch.testing.assert_close(discrepancy.coral(moved, member), discrepancy.coral(x, member))
+    for size in (2, 5):
+        member = torch.eye(2).repeat(size, 1)
+        losses = torch.vmap(discrepancy.coral, (0, None))(torch.randn(4000, 2 * size, 8), member)
+        assert abs(losses.mean()) < 0.02

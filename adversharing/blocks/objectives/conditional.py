@@ -15,7 +15,7 @@ class Conditional(nn.Module):
 
     The adversary reads `(A features) * (B class)`, CDAN's low-rank form of their outer product. It
     also gets a prior for each class, which explains a difference in label mix with no help from the
-    features, so the encoder is not pushed to hide one. Negative labels are left out.
+    features, so the encoder is not pushed to hide one. Samples of no class are left out.
     """
 
     def __init__(self, dim: int, domains: int, classes: int, hidden: int = 128) -> None:

@@ -1,13 +1,15 @@
 """Domain confusion (Tzeng et al. 2015)."""
 
-import torch
+from functools import partial
+from typing import Any
+
 from torch import Tensor, nn
 
 from adversharing.blocks.adversary import Verdict
+from adversharing.blocks.discriminator import guess_domains
 from adversharing.blocks.samples import Samples
-from adversharing.ops.confusion import confusion
-from adversharing.ops.registry import is_plain
-from adversharing.ops.standardise import Absent
+from adversharing.ops.confusion import confuse, confusion
+from adversharing.ops.registry import is_bare_linear
 
 
 class Confusion(nn.Module):
@@ -17,42 +19,36 @@ class Confusion(nn.Module):
     gain by overshooting.
     """
 
-    remembered: Tensor
-    seen: Tensor
-
     def __init__(self, dim: int, domains: int, hidden: int = 128) -> None:
         super().__init__()
         self.hidden, self.output = nn.Linear(dim, hidden), nn.Linear(hidden, domains)
-        self.register_buffer("remembered", torch.zeros(domains, 2, dim))
-        self.register_buffer("seen", torch.zeros(domains, dtype=torch.bool))
-
-    def reset_parameters(self) -> None:
-        self.remembered.zero_()
-        self.seen.zero_()
 
     def forward(self, samples: Samples) -> Verdict:
-        x, hidden, output = samples.pooled(), self.hidden, self.output
+        hidden, output = self.hidden, self.output
+        if not (is_bare_linear(hidden) and is_bare_linear(output)):
+            return _confuse(nn.Sequential(hidden, nn.ReLU(), output), samples)
         network = hidden.weight, hidden.bias, output.weight, output.bias
-        absent = self._absent(samples, x)
-        return Verdict(*confusion(x, network, samples.member, samples.weights(), absent))
+        return Verdict(*confusion(samples.pooled(), network, samples.weighted(), samples.balanced))
 
-    def _absent(self, samples: Samples, x: Tensor) -> Absent | None:
-        """Standardising a batch of one domain by itself would erase what sets it apart.
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        # Format 1 held the last batch's moments, where the block now holds its rows.
+        for name in ("remembered", "seen"):
+            state.pop(prefix + name, None)
+        super()._load_from_state_dict(state, prefix, *rest)
 
-        So such a batch is joined by the other domains' moments, remembered from their own batches.
-        """
-        counts = samples.counts()
-        if x.is_cpu and is_plain(counts) and sum(map(bool, counts.tolist())) != 1:
-            return None
-        present = counts > 0
-        alone = present & (present.sum() == 1)
-        others = self.seen & ~present & alone.any()
-        absent = Absent(
-            others.to(x.dtype) / (1 + others.sum()), self.remembered.to(x.dtype).clone()
-        )
-        if self.training and not torch._C._are_functorch_transforms_active():
-            now = torch.stack(samples.moments(x.detach())).to(self.remembered.dtype)
-            fresh = alone & now.isfinite().all()
-            self.remembered.copy_(torch.where(fresh[:, None, None], now, self.remembered))
-            self.seen |= fresh
-        return absent
+
+class OwnConfusion(nn.Module):
+    """The same with the caller's network."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, samples: Samples) -> Verdict:
+        return _confuse(self.network, samples)
+
+
+def _confuse(network: nn.Module, samples: Samples) -> Verdict:
+    guess = partial(guess_domains, network, domains=samples.member.shape[1])
+    frozen = partial(guess, frozen=True)
+    return Verdict(*confuse(samples.pooled(), guess, frozen, samples.weighted(), samples.balanced))

@@ -16,12 +16,11 @@ class MMD(_Discrepancy):
     """Maximum mean discrepancy (Gretton et al. 2012) under a mixture of Gaussian kernels."""
 
     def forward(self, samples: Samples) -> Verdict:
-        return Verdict(discrepancy.mmd(samples.pooled(), samples.member))
+        return Verdict(discrepancy.mmd(samples.pooled(), samples.weighted()))
 
 
 class Coral(_Discrepancy):
     """Deep CORAL (Sun and Saenko 2016): the squared distance between covariances, not means."""
 
     def forward(self, samples: Samples) -> Verdict:
-        x = samples.pooled()
-        return Verdict(discrepancy.reference(x, samples.member, discrepancy.covariances))
+        return Verdict(discrepancy.coral(samples.pooled(), samples.weighted()))

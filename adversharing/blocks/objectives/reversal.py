@@ -4,6 +4,7 @@ from torch import nn
 
 from adversharing.blocks.adversary import Verdict
 from adversharing.blocks.attention_sum import AttentionSum
+from adversharing.blocks.discriminator import guess_domains
 from adversharing.blocks.samples import Samples
 from adversharing.ops.checks import autocast_dtype
 
@@ -21,7 +22,7 @@ class Reversal(nn.Module):
 
     def forward(self, samples: Samples) -> Verdict:
         dtype = self.output.weight.dtype
-        if samples.features.dim() == 3:
+        if samples.features.dim() == 3 and samples.vectors is None:
             x = samples.features if autocast_dtype(samples.features) else samples.features.to(dtype)
             pooled = self.attention(x, samples.mask, reverse=samples.scale)
         else:
@@ -29,4 +30,16 @@ class Reversal(nn.Module):
             unused = sum(parameter[:0].sum() for parameter in self.attention.parameters())
             pooled = samples.pooled(reverse=True) + unused
         logits = self.output(pooled.to(dtype))
+        return Verdict(samples.cross_entropy(logits), logits)
+
+
+class OwnReversal(nn.Module):
+    """The same with the caller's network, which reads a sequence's mean."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, samples: Samples) -> Verdict:
+        logits = guess_domains(self.network, samples.pooled(reverse=True), samples.member.shape[1])
         return Verdict(samples.cross_entropy(logits), logits)

@@ -1,0 +1,100 @@
+"""Finds the task's gradient for an adversary, however the training loop is written."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from adversharing.blocks.buffers import Zeroed
+from adversharing.ops.bound_gradient import divert
+from adversharing.ops.registry import is_plain, is_transformed, needs_gradient
+from adversharing.ops.task_gradient import TaskState, Terms, meet_task
+from adversharing.ops.traced_fork import MEND, traced_fork
+from adversharing.ops.upstream import watch_upstream
+
+
+class TaskWatcher(Zeroed):
+    """Holds a `TaskState`, which changes only in training."""
+
+    strength: Tensor
+    coverage: Tensor
+    sketch: Tensor
+
+    def __init__(self, dim: int, domains: int) -> None:
+        rank = min(64, max(16, dim // 2))
+        super().__init__(
+            strength=torch.zeros(2), coverage=torch.zeros(2, domains), sketch=torch.zeros(rank, dim)
+        )
+        self.calls, self.patience = 0, min(6 + domains, 32)
+        self.found = self.found_at_features = self.found_elsewhere = False
+
+    def state(self) -> TaskState:
+        return TaskState(self.strength, self.coverage, self.sketch)
+
+    def fork(
+        self, x: Tensor, member: Tensor, bound: float | Tensor | None, *, last: bool
+    ) -> tuple[Tensor, Tensor, "Call | None"]:
+        """Returns x for the task, x for the adversary, and what to tell of the adversary's loss.
+
+        Args:
+            x: The features as the caller gave them.
+            member: `[rows, domains]`, for x's samples or positions.
+            bound: The most that the adversary's gradient may be, relative to the task's.
+            last: Whether the task's gradient is expected at another call's features.
+        """
+        if not is_plain(x):
+            learns = self.training and not is_transformed()
+            return *traced_fork(x, member, bound, self.state(), learns), None
+        if not needs_gradient(x):
+            return x, x, None
+        call, first = Call(self, member, bound), self.calls == 0
+        if self.training and not self.found_at_features and not x.is_meta:
+            self.calls += 1
+            searching = not self.found and self.calls <= self.patience
+            if self.found_elsewhere and not self.found and not searching:
+                raise RuntimeError(
+                    "the task's gradient reaches your encoder, but not through the features that "
+                    f"this block was given, so it cannot keep the task from harm. {MEND}"
+                )
+            watch_upstream(x, id(self), call.overhear, whole=searching)
+        # The task's is a copy, which its reader may change in place.
+        return x.clone(), divert(x, id(self), call, last=last and not first), call
+
+
+class Call:
+    """One eager call of an adversary, as the backward passes see it."""
+
+    def __init__(self, owner: TaskWatcher, member: Tensor, bound: float | Tensor | None) -> None:
+        self.owner = owner
+        self.terms = Terms(member, math.inf if bound is None else bound, None, owner.training)
+        self.unbounded: Tensor | None = None
+
+    def note_loss_scale(self, grad: Tensor | None) -> None:
+        self.terms = self.terms._replace(unit=grad)
+
+    def allow(self, task: Tensor, sent: Tensor | None) -> Tensor | None:
+        owner, state, plain = self.owner, self.owner.state(), is_plain(task) and not task.is_meta
+        terms = self.terms if plain else self.terms._replace(learns=False)
+        if not plain or (owner.found_at_features and self.unbounded is None):
+            return meet_task(task, sent, state, terms)
+
+        arrived, early, self.unbounded = bool(task.any()), self.unbounded, None
+        if arrived and terms.learns:
+            owner.found = owner.found_at_features = True
+        if sent is not None and not arrived and not state.strength[0] > 0:
+            self.unbounded = sent.detach()
+        elif sent is None and arrived and early is not None:
+            # The first backward pass ever was the adversary's. Its excess is taken back.
+            allowed = meet_task(task, early, state, terms)
+            return None if allowed is None else allowed - early
+        return meet_task(task, sent, state, terms)
+
+    def overhear(self, task: Tensor, near: bool) -> None:
+        owner = self.owner
+        if owner.found_at_features or not is_plain(task):
+            return
+        if near:
+            meet_task(task, None, owner.state(), self.terms._replace(member=None))
+            owner.found = owner.found or bool(task.any())
+        elif not owner.found_elsewhere and owner.calls <= owner.patience:
+            owner.found_elsewhere = bool(task.any())

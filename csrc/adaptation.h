@@ -1,0 +1,110 @@
+// What the blocks work out beside their losses, on the CPU, in float32 or float64.
+//
+// Each step is a few dozen small operations, whose launches would cost more than the losses do. The
+// mathematics is that of the `reference` in the op's file under adversharing/ops.
+#pragma once
+
+#include "contract.h"
+
+namespace ash {
+
+struct RowsKernel : Kernel {
+  using Kernel::Kernel;
+
+ protected:
+  int64_t* integers(std::string_view name, Size size) const {
+    return static_cast<int64_t*>(given(name).buffer(kInt64, size));
+  }
+  bool* flags(std::string_view name, Size size) const {
+    return static_cast<bool*>(given(name).buffer(kBool, size));
+  }
+  // Indices below `limit`, or -1.
+  const int64_t* indices_or_unknown(std::string_view name, int64_t size, int64_t limit) const {
+    const int64_t* values = integers(name, size);
+    for (int64_t i = 0; i < size; ++i) {
+      if (values[i] != -1) check_index(values[i], limit);
+    }
+    return values;
+  }
+};
+
+// Returns whether the call is one of a step's several. See ops/survey.py.
+struct Survey : RowsKernel {
+  using RowsKernel::RowsKernel;
+  using Result = bool;
+  int64_t rows = given("domain").size, domains = given("coverage").shape[1];
+  const int64_t* domain = indices_or_unknown("domain", rows, domains);
+  Matrix coverage = dense(given("coverage"), 2, domains);
+  Matrix member = dense(given("member"), rows, domains);
+  bool* roles = flags("roles", {3, domains});  // present, labelled and unlabelled
+};
+
+// See ops/task_gradient.py. The gradients have the kernel's dtype, and the state is wide.
+struct MeetTask : RowsKernel {
+  using RowsKernel::RowsKernel;
+  int64_t size = given("task").size, rank = given("sketch").shape[0];
+  int64_t dim = given("sketch").shape[1], domains = given("coverage").shape[1];
+  int64_t rows = given("member").shape[0], positions = size / std::max<int64_t>(rows * dim, 1);
+  const void* task = given("task").buffer(dtype, {rows, positions, dim});
+  const void* sent = given("sent").optional(dtype, size);
+  void* allowed = sent ? given("allowed").buffer(dtype, size) : nullptr;
+  Matrix member = dense(given("member"), rows, domains);
+  double bound = given("bound").real(), unit = given("unit").real(), decay = given("decay").real();
+  int64_t roll = given("roll").count();
+  bool learns = given("learns").count();
+  void* strength = given("strength").buffer(wide, 2);
+  Matrix coverage = dense(given("coverage"), 2, domains);
+  Matrix sketch = dense(given("sketch"), rank, dim);
+};
+
+// See ops/like_with_like.py.
+struct LikeWithLike : RowsKernel {
+  using RowsKernel::RowsKernel;
+  int64_t rows = given("x").shape[0], dim = given("x").shape[1];
+  int64_t domains = given("roles").shape[1], rank = given("sketch").shape[0];
+  int64_t most_compared = given("most_compared").count();
+  bool apart = given("apart").count();
+  double temperature = given("temperature").real();
+  Matrix x = dense(given("x"), rows, dim), out = dense(given("out"), rows, dim);
+  const int64_t* domain = indices_or_unknown("domain", rows, domains);
+  const bool* roles = flags("roles", {3, domains});
+  // These two are read, and then overwritten.
+  void* weights = given("weights").buffer(wide, rows);
+  int64_t* classes = given("classes").kind ? integers("classes", rows) : nullptr;
+  // Without a sketch, no direction is hidden and these are left alone.
+  Matrix sketch = optional(given("sketch"), rank, dim), basis = optional(given("basis"), rank, dim);
+  void* moving = given("moving").optional(wide, rows);  // 1 for a row that gets a gradient, or 0
+};
+
+// See ops/self_training.py. Returns whether any row is to be aligned.
+struct SelfTraining : RowsKernel {
+  using RowsKernel::RowsKernel;
+  using Result = bool;
+  int64_t rows = given("logits").shape[0], classes = given("logits").shape[1];
+  int64_t domains = given("mix").shape[0], held = given("owners").size;
+  Matrix logits = dense(given("logits"), rows, classes);
+  const int64_t* domain = indices_or_unknown("domain", rows, domains);
+  const int64_t* labels = indices_or_unknown("labels", rows, classes);
+  const void* weights = given("weights").buffer(wide, rows);
+  int64_t steps = *integers("steps", 1), total_steps = given("total_steps").count();
+
+  int64_t* counts = integers("counts", {domains + 1, classes + 1});
+  Matrix recent = dense(given("recent"), held, classes);
+  int64_t* owners = const_cast<int64_t*>(given("owners").indices(held, domains + 1));
+  int64_t* clock = integers("clock", 2);
+  Matrix told = dense(given("told"), domains, classes), mix = dense(given("mix"), domains, classes);
+  Matrix offsets = dense(given("offsets"), domains, classes);
+  Matrix biases = dense(given("biases"), domains + 1, classes);
+
+  double start = given("start").real(), start_if_told = given("start_if_told").real();
+  double prior = given("prior").real(), sharpness = given("sharpness").real();
+  double drift = given("drift").real(), early_drift = given("early_drift").real();
+  double first_share = given("first_share").real(), growth = given("growth").real();
+  double last_share = given("last_share").real();
+
+  int64_t *targets = integers("targets", rows), *aligned = integers("aligned", rows);
+  void* loss_weights = given("loss_weights").buffer(wide, rows);
+  Matrix loss_biases = dense(given("loss_biases"), rows, classes);
+};
+
+}  // namespace ash

@@ -1,0 +1,89 @@
+import copy
+
+import pytest
+import torch
+from torch.nn.functional import cross_entropy
+
+import adversharing as ash
+from tests.blocks.shifts import STEPS, train
+from tests.blocks.test_label_shift import unadapted
+
+DOMAIN = torch.arange(2).repeat_interleave(64)
+
+
+def maker(**options):
+    return lambda dim, domains: ash.AdaptiveHead(dim, 2, domains, total_steps=STEPS, **options)
+
+
+def one_call(head, _, source, target, label):
+    return head(torch.cat([source, target]), DOMAIN, torch.cat([label, 0 * label - 1])).loss
+
+
+def a_call_for_each(head, _, source, target, label):
+    return head(source, 0, label).loss + head(target, 1).loss
+
+
+@pytest.mark.parametrize("loop", [one_call, a_call_for_each])
+@pytest.mark.parametrize("alignment", ["adversary", "critic", None])
+def test_it_gains_on_a_skewed_domain_and_finds_its_mix(loop, alignment):
+    runs = [train(maker(alignment=alignment), loop, positive) for positive in (0.1, 0.9)]
+    assert sum(accuracy for accuracy, _ in runs) / 2 > unadapted() + 0.015
+    found = [head.class_mix[:, 1].tolist() for _, head in runs]
+    assert found == [pytest.approx([0.5, positive], abs=0.08) for positive in (0.1, 0.9)]
+
+
+def test_told_that_a_class_is_missing_it_never_predicts_it():
+    assert train(maker(class_mix={1: [0, 5]}), one_call, positive=1)[0] > 0.999
+
+
+def test_in_eval_mode_it_is_a_linear_layer_and_its_cross_entropy():
+    head, x, labels = ash.AdaptiveHead(4, 3, 2).eval(), torch.randn(5, 4), torch.arange(5) % 4 - 1
+    before, out = copy.deepcopy(head.state_dict()), head(x, 1, labels)
+    torch.testing.assert_close(out.logits, head.classifier(x))
+    torch.testing.assert_close(out.loss, cross_entropy(out.logits, labels, ignore_index=-1))
+    torch.testing.assert_close(head.state_dict(), before)
+
+
+def test_it_resumes_exactly():
+    def go_on(head):
+        torch.manual_seed(2)
+        for _ in range(6):
+            head.progress.step()
+            x, labels = torch.randn(128, 4, requires_grad=True), torch.randint(-3, 3, (128,))
+            head(x, DOMAIN, labels).loss.backward()
+        return x.grad, head.state_dict()
+
+    first, second = (ash.AdaptiveHead(4, 3, 2, total_steps=12) for _ in range(2))
+    second.load_state_dict(copy.deepcopy(go_on(first)[1]))
+    torch.testing.assert_close(go_on(first), go_on(second), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("domain", [[], [None], [1, 1], [0, 2, None, 2]])
+@pytest.mark.parametrize("label", [-100, 1])
+def test_any_batch_gives_finite_values(domain, label):
+    head, x = ash.AdaptiveHead(4, 3, 3, total_steps=1), torch.randn(len(domain), 4)
+    head.progress.step()
+    out = head(x.requires_grad_(), domain, torch.full((len(x),), label))
+    out.loss.backward()
+    assert all(tensor.isfinite().all() for tensor in (*out, x.grad, head.class_mix))
+
+
+def test_a_head_whose_progress_never_moves_says_so():
+    head, x = ash.AdaptiveHead(4, 3, 2), torch.randn(2, 4)
+    with pytest.raises(RuntimeError, match="tie_ramps"):
+        [head(x, [0, 1]) for _ in range(1000)]
+
+
+@pytest.mark.parametrize(
+    ("options", "labels", "message"),
+    [
+        ({}, [0, 3], "index 3 is out of range"),
+        ({}, [0.0, 1.0], r"expected \[2\] integers"),
+        ({"class_mix": {1: [1, 1]}}, None, "expected 3 shares"),
+        ({"class_mix": {"x": [1, 1, 1]}}, None, "unknown domain 'x'"),
+        ({"alignment": "mmd"}, None, "expected one of"),
+    ],
+)
+def test_bad_arguments(options, labels, message):
+    with pytest.raises(ValueError, match=message):
+        ash.AdaptiveHead(4, 3, 2, **options)(torch.randn(2, 4), [0, 1], labels)

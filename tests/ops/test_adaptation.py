@@ -1,0 +1,88 @@
+"""The kernels of `csrc/adaptation.h` against their references."""
+
+import copy
+
+import pytest
+import torch
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+import adversharing as ash
+from adversharing.ops import like_with_like, self_training, survey, task_gradient
+from adversharing.ops.rows import Rows
+from tests.agreement import DTYPES, assert_near, results
+
+sizes = {"rows": st.integers(1, 40), "domains": st.integers(2, 5), "seed": st.integers(0, 99)}
+
+
+def coverage_of(domains):
+    rows = torch.randint(3, (domains,)).double()
+    return torch.stack([rows, rows * torch.randint(2, (domains,))])
+
+
+@given(**sizes)
+def test_the_survey(backend, rows, domains, seed):
+    torch.manual_seed(seed)
+    arguments = torch.randint(-1, domains, (rows % 5,)), coverage_of(domains), torch.float64
+    torch.testing.assert_close(survey.survey(*arguments), survey.reference(*arguments))
+
+
+@given(**sizes, dim=st.integers(1, 40), time=st.integers(0, 3), dtype=st.sampled_from(DTYPES))
+def test_meeting_the_task(backend, rows, domains, seed, dim, time, dtype):
+    torch.manual_seed(seed)
+    wide, shape = torch.promote_types(dtype, torch.float32), (rows, *[time] * (time > 0), dim)
+    member = torch.eye(domains, dtype=wide)[torch.randint(domains, (rows,))]
+    ours = task_gradient.TaskState(
+        *(torch.zeros(s, dtype=wide) for s in (2, (2, domains), (7, dim)))
+    )
+    theirs = copy.deepcopy(ours)
+    for strength, unit, learns in ((0, 4, True), (1, 4, True), (0, 2, True), (9, 1, False)):
+        task, sent = (strength * torch.randn(shape)).to(dtype), torch.randn(shape).to(dtype)
+        task[::2] = 0
+        terms = task_gradient.Terms(member, 0.5, torch.tensor(float(unit)), learns)
+        expected = task_gradient.reference(task, sent, theirs, terms)
+        assert_near(task_gradient.meet_task(task, sent, ours, terms), expected, dtype)
+        for got, want in zip(ours, theirs, strict=True):
+            assert_near(got, want, wide)
+
+
+@pytest.mark.parametrize(("spared", "classed"), [(True, False), (True, True), (False, True)])
+@given(**sizes, dim=st.integers(1, 40))
+@example(rows=900, domains=2, seed=3, dim=20)
+def test_like_with_like(backend, spared, classed, rows, domains, seed, dim):
+    torch.manual_seed(seed)
+    domain, weights = torch.randint(-1, domains, (rows,)), torch.rand(rows).double() + 0.1
+    classes = torch.randint(-1, 4, (rows,)) * 100 if classed else None
+    classes = classes.clamp(min=-1) if classed else None
+    roles = survey.survey(domain, coverage_of(domains), torch.float64).roles
+    sketch = torch.randn(5, dim).double() if spared else None
+
+    def by(function):
+        def outputs(x):
+            prepared = function(Rows(x, domain, weights, classes), roles, sketch, seed % 2 == 1)
+            return prepared.x, prepared.weights, *[prepared.classes] * classed
+
+        return results(outputs, [x])
+
+    x = torch.randn(rows, dim).double()
+    torch.testing.assert_close(by(like_with_like.like_with_like), by(like_with_like.reference))
+
+
+@pytest.mark.parametrize("told", [False, True])
+@given(**sizes, classes=st.integers(2, 20))
+@example(rows=900, domains=2, seed=3, classes=3)
+def test_self_training(backend, told, rows, domains, seed, classes):
+    torch.manual_seed(seed)
+    mixes = {1: torch.rand(classes)} if told else None
+    ours = ash.AdaptiveHead(2, classes, domains, class_mix=mixes).double().memory.read()
+    theirs = copy.deepcopy(ours)
+    for step in (0, 1, 1, 3, 7, 8, 15, 25):
+        labels = torch.randint(-classes, classes, (rows,)).clamp(min=-1)
+        domain, weights = torch.randint(-1, domains, (rows,)), torch.randint(3, (rows,)).double()
+        pupils = self_training.Pupils(torch.randn(rows, classes).double(), domain, labels, weights)
+        rest = torch.tensor(step), 20, self_training.Recipe()
+        lesson = self_training.teach(pupils, ours, *rest)
+        if lesson.aligned is None:
+            lesson = lesson._replace(aligned=torch.full_like(domain, -1))
+        torch.testing.assert_close(lesson, self_training.reference(pupils, theirs, *rest))
+        torch.testing.assert_close(ours, theirs)
