@@ -72,8 +72,9 @@ struct LikeWithLike : RowsKernel {
   void* weights = given("weights").buffer(wide, rows);
   int64_t* classes = given("classes").kind ? integers("classes", rows) : nullptr;
   // Without a sketch, no direction is hidden and these are left alone.
-  Matrix sketch = optional(given("sketch"), rank, dim), basis = optional(given("basis"), rank, dim);
-  void* moving = given("moving").optional(wide, rows);  // 1 for a row that gets a gradient, or 0
+  Matrix sketch = optional(given("sketch"), rank, dim);
+  Matrix basis = dense(given("basis"), sketch.rows, dim);
+  void* moving = given("moving").buffer(wide, rows);  // 1 for a row that gets a gradient, or 0
 };
 
 // See ops/self_training.py. Returns whether any row is to be aligned.

@@ -89,6 +89,9 @@ class Tensors {
       }
       argument.set_tensor(static_cast<char*>(tensor.data) + tensor.byte_offset, tensor.dtype(),
                           tensor.dims, tensor.shape, tensor.strides);
+      if (argument.size && !tensor.data) {
+        throw py::value_error(std::string(name) + " has no memory; its storage was freed");
+      }
     }
     return argument;
   }

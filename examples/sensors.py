@@ -20,7 +20,8 @@ def readings(count: int) -> tuple[Tensor, Tensor, Tensor]:
 def accuracy(weight: float) -> float:
     torch.manual_seed(0)
     encoder, head = nn.Sequential(nn.Linear(8, 32), nn.ReLU(), nn.Linear(32, 8)), nn.Linear(8, 2)
-    adversary = ash.DomainAdversary(8, SITES, weight=weight)
+    # Faults are equally common at every site, so the sites may be matched as wholes.
+    adversary = ash.DomainAdversary(8, SITES, align="distributions", weight=weight)
     optimizer = torch.optim.Adam(nn.ModuleList([encoder, head, adversary]).parameters(), 3e-3)
     for _ in range(600):
         x, fault, site = readings(192)

@@ -52,7 +52,7 @@ def test_bad_arguments(x, domain, message):
 def test_repeated_samples_do_not_read_as_a_domain():
     x = torch.cat([torch.randn(900, 16), torch.randn(300, 16).repeat(3, 1)])
     result = ash.probe(x, [0] * 900 + [1] * 900)
-    assert result.interval[0] < 0.5 < result.interval[1]
+    assert result.accuracy == pytest.approx(0.5, abs=0.06)
 
 
 def test_it_finds_a_domain_that_shows_only_in_narrow_bands():

@@ -3,16 +3,22 @@
 import torch
 from torch import Tensor, nn
 
+from adversharing.blocks.buffers import Initialised
 from adversharing.functional import attention_sum
 
 
-class AttentionSum(nn.Module):
+class AttentionSum(Initialised):
     """Pools `[batch, time, dim]` into `[batch, dim]` by learned attention.
 
     Args:
         dim: The features' width.
         project: Whether a token's score is `q · tanh(W x + b)` (Yang et al. 2016) or
             `q · tanh(x)` (Zhou et al. 2016).
+
+    Example:
+        >>> mask = torch.tensor([[True, True, False], [True, True, True]])
+        >>> ash.AttentionSum(8)(torch.randn(2, 3, 8), mask).shape
+        torch.Size([2, 8])
     """
 
     def __init__(self, dim: int, *, project: bool = True) -> None:

@@ -1,4 +1,4 @@
-"""Running state that starts at zero."""
+"""Modules whose tensors are given their first values whoever allocates them."""
 
 from typing import Any
 
@@ -6,7 +6,35 @@ import torch
 from torch import Tensor, nn
 
 
-class Zeroed(nn.Module):
+class Initialised(nn.Module):
+    """A module whose own tensors `reset_parameters` fills.
+
+    Hugging Face's `from_pretrained` builds a model with no memory, allocates what the checkpoint
+    lacks, and initialises only the kinds of layer that it knows. It then marks every module as
+    initialised, which is our cue to make that true.
+    """
+
+    def reset_parameters(self) -> None:
+        raise NotImplementedError
+
+    @property
+    def _is_hf_initialized(self) -> bool:
+        return vars(self).get("_marked", False)
+
+    @_is_hf_initialized.setter
+    def _is_hf_initialized(self, marked: bool) -> None:
+        if marked and not self._is_hf_initialized:
+            own = [*self.parameters(), *self.buffers()]
+            loaded = [
+                (t, t.detach().clone()) for t in own if getattr(t, "_is_hf_initialized", False)
+            ]
+            self.reset_parameters()
+            for tensor, value in loaded:
+                tensor.data.copy_(value)
+        vars(self)["_marked"] = marked
+
+
+class Zeroed(Initialised):
     """Holds buffers that fill in training. A `state_dict` with none of them starts them afresh."""
 
     def __init__(self, **buffers: Tensor) -> None:

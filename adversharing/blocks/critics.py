@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from adversharing.blocks.buffers import Initialised
 from adversharing.blocks.discriminator import score
 from adversharing.ops.optimizers import adam_step
 from adversharing.ops.pair_critics import (
@@ -63,7 +64,7 @@ def _clipped(values: list[Tensor], limit: float, training: bool) -> list[Tensor]
     return values
 
 
-class _Weights(nn.Module):
+class _Weights(Initialised):
     """One tensor of a critic: a parameter, or if the critic trains itself, buffers with Adam's."""
 
     value: Tensor
@@ -88,7 +89,7 @@ class _Weights(nn.Module):
         nn.init.uniform_(self.value, -self.limit, self.limit)
 
 
-class Critics(nn.Module):
+class Critics(Initialised):
     """`Linear - ReLU - Linear` for each pair. Maps vectors and their weighted membership to the
     loss and the distance. The arguments are those of `WassersteinCritic`."""
 

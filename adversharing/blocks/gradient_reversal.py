@@ -7,7 +7,17 @@ from adversharing.functional import reverse_gradient
 
 
 class GradientReversal(nn.Module):
-    """The identity, whose gradient is multiplied by `-scale`."""
+    """The identity, whose gradient is multiplied by `-scale`.
+
+    Args:
+        scale: A number of at least 0, or a `Ramp`.
+
+    Example:
+        >>> x = torch.ones(2, requires_grad=True)
+        >>> ash.GradientReversal(0.5)(x).sum().backward()
+        >>> x.grad
+        tensor([-0.5000, -0.5000])
+    """
 
     def __init__(self, scale: float | Ramp = 1.0) -> None:
         super().__init__()

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from adversharing.ops.checks import can_read
-from adversharing.ops.registry import define
+from adversharing.ops.registry import define, unchecked
 
 Choice = Tensor | Sequence[str | int | None] | str | int
 """One name or index per sample, or one for the whole batch."""
@@ -31,6 +31,7 @@ checked_indices = define(
     "checked_indices(Tensor index, int count, str known, bool may_be_unknown=False) -> Tensor",
     _check_indices,
     lambda index, *_: index.new_empty(index.shape),
+    in_onnx=unchecked,
 )
 
 

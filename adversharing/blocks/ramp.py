@@ -4,13 +4,23 @@ import torch
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
+from adversharing.blocks.buffers import Initialised
 from adversharing.ops.checks import check_factor
 
 
-class Ramp(nn.Module):
+class Ramp(Initialised):
     """DANN's schedule, `2 / (1 + exp(-10 p)) - 1` at progress p, to pass as any block's `scale`.
 
     It advances only on `step()`, and its position is saved in the `state_dict`.
+
+    Args:
+        total_steps: How many steps your optimizer will take.
+
+    Example:
+        >>> ramp = ash.Ramp(total_steps=10)
+        >>> ramp.step()
+        >>> round(float(ramp()), 2)
+        0.46
     """
 
     steps: Tensor
@@ -37,7 +47,23 @@ class Ramp(nn.Module):
 
 
 def tie_ramps(model: nn.Module, optimizer: torch.optim.Optimizer) -> RemovableHandle:
-    """Advances every `Ramp` in the model, once, after each of the optimizer's steps."""
+    """Advances every `Ramp` in the model, once, after each of the optimizer's steps.
+
+    Args:
+        model: Any module that holds ramps or `AdaptiveHead`s.
+        optimizer: The one whose steps they should count.
+
+    Returns:
+        A handle, whose `remove()` unties them.
+
+    Example:
+        >>> head = ash.AdaptiveHead(8, 3, 2, total_steps=100)
+        >>> optimizer = torch.optim.SGD(head.parameters())
+        >>> handle = ash.tie_ramps(head, optimizer)
+        >>> optimizer.step()
+        >>> int(head.progress.steps)
+        1
+    """
     ramps = [module for module in model.modules() if isinstance(module, Ramp)]
 
     def advance(*_: object) -> None:

@@ -5,12 +5,13 @@ from typing import Any, ClassVar, Literal
 import torch
 from torch import Tensor, nn
 
+from adversharing.blocks.buffers import Initialised
 from adversharing.ops.native import accumulator
 from adversharing.ops.recurrent import recurrent
 from adversharing.ops.recurrent_scan import GATES
 
 
-class _Recurrent(nn.Module):
+class _Recurrent(Initialised):
     cell: ClassVar[Literal["lstm", "gru"]]
     suffixes: ClassVar[tuple[str, ...]]
 
@@ -74,8 +75,18 @@ class BiLSTM(_Recurrent):
     """A bidirectional LSTM over real tokens only. Its output is `2 * hidden_size` wide.
 
     The parameters are those of a one-layer bidirectional `nn.LSTM`, so each loads the other's
-    `state_dict`. `recurrent_dropout` drops the same units of the fed-back state at every step of a
-    sequence (Gal and Ghahramani 2016).
+    `state_dict`.
+
+    Args:
+        input_size: The width of a token.
+        hidden_size: The width of each direction's state.
+        recurrent_dropout: The share of the fed-back state's units that training drops, the same at
+            every step of a sequence (Gal and Ghahramani 2016).
+
+    Example:
+        >>> mask = torch.tensor([[True, True, False], [True, True, True]])
+        >>> ash.BiLSTM(8, 5)(torch.randn(2, 3, 8), mask).shape
+        torch.Size([2, 3, 10])
     """
 
     cell = "lstm"
@@ -83,7 +94,17 @@ class BiLSTM(_Recurrent):
 
 
 class GRU(_Recurrent):
-    """A left-to-right GRU over real tokens only, with the parameters of a one-layer `nn.GRU`."""
+    """A left-to-right GRU over real tokens only, with the parameters of a one-layer `nn.GRU`.
+
+    Args:
+        input_size: The width of a token.
+        hidden_size: The width of the state.
+        recurrent_dropout: The share of the fed-back state's units that training drops.
+
+    Example:
+        >>> ash.GRU(8, 5)(torch.randn(2, 3, 8), last_only=True).shape
+        torch.Size([2, 5])
+    """
 
     cell = "gru"
     suffixes = ("_l0",)

@@ -47,7 +47,7 @@ class TaskWatcher(Zeroed):
             return *traced_fork(x, member, bound, self.state(), learns), None
         if not needs_gradient(x):
             return x, x, None
-        call, first = Call(self, member, bound), self.calls == 0
+        call, first = Call(self, len(x), member, bound), self.calls == 0
         if self.training and not self.found_at_features and not x.is_meta:
             self.calls += 1
             searching = not self.found and self.calls <= self.patience
@@ -64,10 +64,18 @@ class TaskWatcher(Zeroed):
 class Call:
     """One eager call of an adversary, as the backward passes see it."""
 
-    def __init__(self, owner: TaskWatcher, member: Tensor, bound: float | Tensor | None) -> None:
-        self.owner = owner
+    def __init__(
+        self, owner: TaskWatcher, batch: int, member: Tensor, bound: float | Tensor | None
+    ) -> None:
+        self.owner, self.batch = owner, batch
         self.terms = Terms(member, math.inf if bound is None else bound, None, owner.training)
         self.unbounded: Tensor | None = None
+
+    @property
+    def members(self) -> Tensor:
+        """`[batch, positions, domains]`."""
+        assert self.terms.member is not None
+        return self.terms.member.unflatten(0, (self.batch, -1))
 
     def note_loss_scale(self, grad: Tensor | None) -> None:
         self.terms = self.terms._replace(unit=grad)
@@ -89,12 +97,13 @@ class Call:
             return None if allowed is None else allowed - early
         return meet_task(task, sent, state, terms)
 
-    def overhear(self, task: Tensor, near: bool) -> None:
+    def overhear(self, task: Tensor, near: bool, rows: slice | None) -> None:
         owner = self.owner
         if owner.found_at_features or not is_plain(task):
             return
         if near:
-            meet_task(task, None, owner.state(), self.terms._replace(member=None))
+            member = None if rows is None or not self.batch else self.members[rows].flatten(0, 1)
+            meet_task(task, None, owner.state(), self.terms._replace(member=member))
             owner.found = owner.found or bool(task.any())
         elif not owner.found_elsewhere and owner.calls <= owner.patience:
             owner.found_elsewhere = bool(task.any())

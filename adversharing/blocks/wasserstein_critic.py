@@ -11,6 +11,9 @@ from adversharing.blocks.critics import Critics, Lipschitz, OwnCritics, Pairs, S
 from adversharing.blocks.names import Names, plain
 from adversharing.blocks.ramp import Ramp
 from adversharing.ops.checks import check_factor
+from adversharing.ops.standardise import standardise
+
+_LENGTH = 4  # of a typical standardised vector
 
 
 class WassersteinCritic(Adversary):
@@ -22,8 +25,9 @@ class WassersteinCritic(Adversary):
     Args:
         dim: The features' width.
         domains: A count, or a list of names.
-        align: `"classes"` or `"distributions"`, as for `DomainAdversary`. With `"classes"`, a
-            second set of critics measures `out.distance` on the features as they are.
+        align: `"classes"` or `"distributions"`, as for `DomainAdversary`. With `"classes"`, the
+            critics read standardised features, and a second set measures `out.distance` on
+            the features as they are.
         sources: Domains to pair with each of the others. By default all domains are paired.
         discriminator: Your own g, from `[rows, dim]` to one score for each of `self.pairs`.
         per_position: Whether to align every token or pixel, in place of each sample's mean.
@@ -113,11 +117,13 @@ class WassersteinCritic(Adversary):
 
     def judge(self, views: Views) -> Verdict:
         samples, whole = views.compared, views.unprepared
-        loss, distance = self.critics(samples.pooled(reverse=True), samples.weighted())
-        if self.gauges is not None:
-            fitting, distance = self.gauges(whole.pooled(), whole.weighted())
-            loss = loss + (fitting - fitting.detach())  # It trains them, and adds nothing.
-        return Verdict(loss, distance=distance)
+        x, member = samples.pooled(reverse=True), samples.weighted()
+        if self.gauges is None:
+            loss, distance = self.critics(x, member)
+            return Verdict(loss, distance=distance)
+        loss, _ = self.critics(standardise(x, member) * (_LENGTH / self.dim**0.5), member)
+        fitting, distance = self.gauges(whole.pooled(), whole.weighted())
+        return Verdict(loss + (fitting - fitting.detach()), distance=distance)  # That trains them.
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
         # Format 1 had one set of critics, whose weights were the block's own.

@@ -7,18 +7,14 @@ import numpy as np
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
-
-def _is_missing(value: Any) -> bool:
-    """None, NaN and pandas' NA, which alone is neither equal nor unequal to itself."""
-    same = value == value
-    return value is None or not isinstance(same, bool | np.bool_) or not same
+from adversharing.data.records import is_missing
 
 
 def is_unknown(values: np.ndarray) -> np.ndarray:
     """A -1 among text labels has become "-1" by the time NumPy has made an array of them."""
     if values.dtype.kind in "biuf":
         return (values == -1) | np.isnan(values)
-    return np.array([_is_missing(v) or v in (-1, "-1") for v in values.tolist()], dtype=bool)
+    return np.array([is_missing(v) or v in (-1, "-1") for v in values.tolist()], dtype=bool)
 
 
 def _column(values: Any) -> np.ndarray:
@@ -61,7 +57,7 @@ def encode_domains(
     values = np.repeat(np.array([domain]), rows) if np.ndim(domain) == 0 else _column(domain)
     if len(values) != rows:
         raise ValueError(f"domain has {len(values)} entries; expected one for each of {rows} rows")
-    found, index = _encoded(values, ~np.array([_is_missing(v) for v in values.tolist()]))
+    found, index = _encoded(values, ~np.array([is_missing(v) for v in values.tolist()]))
     if names is None:
         if not len(found):
             raise ValueError("no row has a domain; leave domain out")

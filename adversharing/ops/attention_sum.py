@@ -8,7 +8,7 @@ from torch import Tensor
 from adversharing.ops import native, reverse_gradient
 from adversharing.ops.attention_pool import pool_backward, pool_forward
 from adversharing.ops.checks import as_scale, autocast_dtype, check_sequence
-from adversharing.ops.registry import define, fake_rows, is_plain, is_traced, take_over
+from adversharing.ops.registry import define, fake_rows, has_kernel, is_plain, is_traced, take_over
 
 
 @overload
@@ -58,6 +58,11 @@ def attention_sum(
 
     Returns:
         `[batch, dim]`, zero for a row without real tokens.
+
+    Example:
+        >>> x = torch.tensor([[[1.0, 0], [3, 4]]])
+        >>> ash.functional.attention_sum(x, query=torch.zeros(2))
+        tensor([[2., 2.]])
     """
     mask = check_sequence(x, mask)
     narrow = None if weight is None else autocast_dtype(x, weight)
@@ -65,13 +70,15 @@ def attention_sum(
     _check_parameters(x, query, weight, bias, bool(narrow))
     scale = None if reverse is None else as_scale(reverse, x, is_plain(x))
     dtype, wide = x.dtype, native.accumulator(x.dtype)
-    if native.serves(x):
+    if has_kernel(x):
         query = query if query.dtype == wide else query.to(wide)
         pooled, weights, _ = _attention_sum(x, query, weight, bias, mask, scale, is_traced())
+        if pooled.requires_grad and dtype == wide:
+            pooled = pooled.clone()  # The op has saved its own, and callers may change theirs.
     else:
         pooled, weights = reference(x, query, weight, bias, mask=mask, reverse=scale)
     pooled = pooled if dtype == wide else pooled.to(dtype)
-    return (pooled, weights.to(dtype)) if return_weights else pooled
+    return (pooled, weights.to(dtype, copy=True)) if return_weights else pooled
 
 
 def reference(

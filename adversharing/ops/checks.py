@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from adversharing.ops import native
-from adversharing.ops.registry import define
+from adversharing.ops.registry import define, unchecked
 
 
 def check_floating(x: Tensor, name: str = "x") -> None:
@@ -43,7 +43,11 @@ def check_factor(value: float, name: str) -> float:
 
 def can_read(x: Tensor) -> bool:
     """Whether a check may read x's values. That would break a CUDA graph's capture."""
-    return x.numel() > 0 and not (x.is_cuda and torch.cuda.is_current_stream_capturing())
+    return (
+        x.numel() > 0
+        and not x.is_meta
+        and not (x.is_cuda and torch.cuda.is_current_stream_capturing())
+    )
 
 
 def _check_range(values: Tensor, limit: float, name: str, expected: str) -> Tensor:
@@ -57,18 +61,21 @@ checked_range = define(
     "checked_range(Tensor values, float limit, str name, str expected) -> Tensor",
     _check_range,
     lambda values, *_: values.new_empty(values.shape),
+    in_onnx=unchecked,
 )
 
 
 def _checked_scale(scale: Tensor) -> Tensor:
     if scale.is_cpu:
         check_factor(scale.item(), "scale")
-    else:
+    elif scale.is_cuda:
         torch._assert_async((scale >= 0) & scale.isfinite(), "scale must be finite and at least 0")
     return scale.clone()
 
 
-_snapshot = define("checked_scale(Tensor scale) -> Tensor", _checked_scale, torch.empty_like)
+_snapshot = define(
+    "checked_scale(Tensor scale) -> Tensor", _checked_scale, torch.empty_like, in_onnx=unchecked
+)
 
 
 @functools.lru_cache(maxsize=64)

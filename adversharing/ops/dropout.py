@@ -25,7 +25,9 @@ class _Drop(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        return _drop(grad, *ctx.draw), None, None
+        if is_plain(grad):
+            return _drop(grad, *ctx.draw), None, None
+        return grad * _drop(torch.ones(grad.shape, dtype=grad.dtype), *ctx.draw), None, None
 
 
 _drop = direct_apply(_Drop)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from adversharing.ops import native
 from adversharing.ops.checks import full_precision
-from adversharing.ops.registry import direct_apply, is_plain, is_reverse_mode, needs_gradient
+from adversharing.ops.registry import define
 from adversharing.ops.rows import Rows, membership, spread_over, squared_distances
 from adversharing.ops.standardise import moments, shares
 
@@ -28,44 +28,70 @@ def like_with_like(rows: Rows, roles: Tensor, sketch: Tensor | None, apart: bool
         sketch: That of a `TaskState`, if the task is to be spared.
         apart: Whether to move the classes apart, for an objective that does not read them.
     """
-    x = rows.x
-    if not (is_plain(*rows, roles, sketch) and x.is_cpu and len(x) and is_reverse_mode()):
-        with full_precision(x):
-            return reference(rows, roles, sketch, apart)
-    weights = x.new_ones(len(x)) if rows.weights is None else rows.weights.clone()
-    classes = rows.classes if rows.classes is None else rows.classes.clone()
-    out, basis, moving = native.empty(x, *x.shape), None, None
-    if sketch is not None:
-        sketch, basis, moving = (
-            sketch.to(x.dtype),
-            x.new_empty(sketch.shape),
-            x.new_empty(len(x), 1),
-        )
-    inputs = {"x": x.detach().contiguous(), "domain": rows.domain.contiguous(), "roles": roles}
-    outputs = {"out": out, "weights": weights, "classes": classes, "basis": basis, "moving": moving}
-    constants = {"most_compared": _MOST_COMPARED, "temperature": _TEMPERATURE}
-    native.run("LikeWithLike", x, **inputs, **outputs, **constants, sketch=sketch, apart=apart)
-    if needs_gradient(x):
-        out = _attach(x, (out, basis, moving))
-    return Rows(out, rows.domain, weights, classes)
+    x, weights, classes, *_ = _prepare(*rows, roles, sketch, apart)
+    return Rows(x, rows.domain, weights, None if rows.classes is None else classes)
 
 
-class _Attach(torch.autograd.Function):
-    """Gives the kernel's result its gradient: it is a projection of x, plus a constant."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, results: tuple[Tensor, ...]) -> Tensor:
-        out, ctx.basis, ctx.moving = results
-        return out
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        if ctx.basis is None:
-            return grad, None
-        return torch.addmm(grad, grad @ ctx.basis.T, ctx.basis, alpha=-1) * ctx.moving, None
+def _room(x: Tensor, domain: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+    """The prepared x, weights and classes; the directions hidden; and 1 for each row that moves."""
+    (rows, dim), rank = x.shape, 0 if rest[3] is None else rest[3].shape[0]
+    out, weights, classes = x.new_empty(rows, dim), x.new_empty(rows), domain.new_empty(rows)
+    return out, weights, classes, x.new_empty(rank, dim), x.new_empty(rows, 1)
 
 
-_attach = direct_apply(_Attach)
+def _run(*arguments: Any) -> tuple[Tensor, ...]:
+    """One op, so that the compiler need not trace some hundred small steps."""
+    rows, (roles, sketch, apart) = Rows(*arguments[:4]), arguments[4:]
+    x, room = rows.x.detach(), _room(*arguments)
+    out, weights, classes, basis, moving = room
+    sketch = None if sketch is None else sketch.to(x.dtype)
+    if x.is_cpu and len(x):
+        weights.fill_(1) if rows.weights is None else weights.copy_(rows.weights)
+        classes.fill_(-1) if rows.classes is None else classes.copy_(rows.classes)
+        moving.fill_(1)
+        named = {
+            "x": x.contiguous(),
+            "domain": rows.domain.contiguous(),
+            "roles": roles.contiguous(),
+        }
+        named |= {"out": out, "weights": weights, "basis": basis, "moving": moving}
+        options = {"most_compared": _MOST_COMPARED, "temperature": _TEMPERATURE, "apart": apart}
+        given = None if rows.classes is None else classes
+        native.run("LikeWithLike", x, **named, **options, classes=given, sketch=sketch)
+        return room
+    with full_precision(x):
+        found = reference(rows._replace(x=x), roles, sketch, apart)
+        if sketch is not None:
+            basis.copy_(_basis(sketch))
+    out.copy_(found.x)
+    weights.copy_(found.weights_or_ones())
+    classes.fill_(-1) if found.classes is None else classes.copy_(found.classes)
+    moving.copy_(~(_still(rows.domain, roles) & (sketch is not None))[:, None])
+    return room
+
+
+def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    ctx.set_materialize_grads(False)
+    ctx.mark_non_differentiable(*output[1:])
+    ctx.save_for_backward(*output[3:])
+
+
+def _backward(ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
+    """The prepared x is a projection of x, plus a constant."""
+    basis, moving = ctx.saved_tensors
+    if grad is not None and len(basis):
+        grad = torch.addmm(grad, grad @ basis.T, basis, alpha=-1) * moving
+    return grad, *[None] * 6
+
+
+_prepare = define(
+    "like_with_like(Tensor x, Tensor domain, Tensor? weights, Tensor? classes, Tensor roles, "
+    "Tensor? sketch, bool apart) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
+    _run,
+    _room,
+    setup_context=_setup_context,
+    backward=_backward,
+)
 
 
 def reference(rows: Rows, roles: Tensor, sketch: Tensor | None, apart: bool) -> Rows:
@@ -74,7 +100,7 @@ def reference(rows: Rows, roles: Tensor, sketch: Tensor | None, apart: bool) -> 
     if rows.classes is not None:
         rows = _with_classes_guessed(rows)
     if sketch is not None:
-        rows = _spare_the_task(rows, _basis(sketch.to(rows.x.dtype)), roles[1], roles[2])
+        rows = _spare_the_task(rows, _basis(sketch.to(rows.x.dtype)), roles)
     return rows if rows.classes is None else _within_classes(rows, roles.shape[1], apart)
 
 
@@ -86,7 +112,12 @@ def _basis(sketch: Tensor) -> Tensor:
     return torch.linalg.solve_triangular(torch.linalg.cholesky_ex(gram).L, sketch, upper=False)
 
 
-def _spare_the_task(rows: Rows, basis: Tensor, labelled: Tensor, unlabelled: Tensor) -> Rows:
+def _still(domain: Tensor, roles: Tensor) -> Tensor:
+    """The rows of labelled domains, if any domain is unlabelled."""
+    return (roles[1] & roles[2].any())[domain] & (domain >= 0)
+
+
+def _spare_the_task(rows: Rows, basis: Tensor, roles: Tensor) -> Rows:
     """Hides the directions that the head reads, and moves only the domains without labels.
 
     If there are none, all move. Where the rows' classes are not known, it also weighs them to
@@ -94,12 +125,11 @@ def _spare_the_task(rows: Rows, basis: Tensor, labelled: Tensor, unlabelled: Ten
     """
     read = rows.x @ basis.T
     x, domain = torch.addmm(rows.x, read, basis, alpha=-1), rows.domain
-    still = (labelled & unlabelled.any())[domain] & (domain >= 0)
-    x = torch.where(still[:, None], x.detach(), x)
+    x = torch.where(_still(domain, roles)[:, None], x.detach(), x)
     if rows.classes is not None or not len(x):
         return rows._replace(x=x)
-    voting = unlabelled[domain] & (domain >= 0)
-    return rows._replace(x=x, weights=_votes(read.detach(), rows, voting, len(labelled)))
+    voting = roles[2][domain] & (domain >= 0)
+    return rows._replace(x=x, weights=_votes(read.detach(), rows, voting, roles.shape[1]))
 
 
 def _votes(read: Tensor, rows: Rows, voting: Tensor, domains: int) -> Tensor:

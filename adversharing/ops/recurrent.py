@@ -14,6 +14,7 @@ from adversharing.ops.recurrent_scan import scan_backward, scan_forward, tape_wi
 from adversharing.ops.registry import (
     define,
     fake_rows,
+    has_kernel,
     is_plain,
     is_traced,
     needs_gradient,
@@ -64,7 +65,7 @@ def recurrent(
             "layer's weights"
         )
     on_cudnn = keep is None and suits_cudnn(x)
-    if not on_cudnn and native.serves(x):
+    if not on_cudnn and has_kernel(x):
         both = [*parameters, None, None, None, None][:8]
         save = needs_gradient(x, *parameters) if is_plain(x, weight) else torch.is_grad_enabled()
         settings = cell, narrow or x.dtype, last_only, save, is_traced()

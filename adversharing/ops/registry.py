@@ -41,9 +41,16 @@ def is_plain(*values: Any) -> bool:
         if type(value) in _ORDINARY:
             if _is_wrapped(value) or _is_batched(value):
                 return False
+            if value._is_zerotensor() or value.is_neg():  # Their memory is missing, or misleads.
+                return False
         elif value is not None and isinstance(value, Tensor):
             return False
     return True
+
+
+def has_kernel(x: Tensor) -> bool:
+    """Whether an op may take its kernel for x. The compiler cannot trace one under `torch.func`."""
+    return native.serves(x) and not (torch.compiler.is_compiling() and is_transformed())
 
 
 def needs_gradient(*values: Any) -> bool:
@@ -132,6 +139,11 @@ def room_for(shape: torch.Size, *operands: Tensor) -> Tensor | None:
     return None
 
 
+def unchecked(x: Tensor, *_: Any) -> Tensor:
+    """What an op that only checks x becomes where it cannot run."""
+    return x
+
+
 def _save_nothing(ctx: Any, inputs: Any, output: Any) -> None:
     pass
 
@@ -147,11 +159,12 @@ def define(
     *,
     setup_context: Callable[..., None] = _save_nothing,
     backward: Callable[..., Any] | None = None,
+    in_onnx: Callable[..., Any] | None = None,
 ) -> Callable[..., Any]:
     """Registers `torch.ops.adversharing.<name>` and returns the function to call it by.
 
     Without `backward`, differentiating through the op raises. That is how ops which compute a
-    gradient refuse a second derivative.
+    gradient refuse a second derivative. `in_onnx` takes the op's place in an ONNX export.
     """
     name = schema.partition("(")[0]
 
@@ -209,7 +222,7 @@ def define(
 
     def call(*args: Any) -> Any:
         if torch.compiler.is_compiling() and not is_transformed():
-            return op(*args)
+            return (in_onnx if in_onnx and native.is_exporting_onnx() else op)(*args)
         if not is_plain(*args):
             return transformable.apply(*args)
         if needs_gradient(*args) or forward_ad._current_level >= 0:

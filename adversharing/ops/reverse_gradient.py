@@ -17,8 +17,16 @@ def reverse_gradient(x: Tensor, scale: float | Tensor = 1.0) -> Tensor:
     Args:
         x: Any floating-point tensor. The result is a view of it, not to be changed in place.
         scale: A number or a 0-d tensor, at least 0. Its value now is the one that backward uses.
+
+    Example:
+        >>> x = torch.ones(1, requires_grad=True)
+        >>> ash.functional.reverse_gradient(x, 2.0).backward()
+        >>> x.grad
+        tensor([-2.])
     """
     check_floating(x)
+    if native.is_exporting_onnx():
+        return x
     plain = is_plain(x)
     factor = as_scale(scale, x, plain)
     if plain and (x.is_cpu or native.serves(x)):

@@ -82,6 +82,7 @@ _fork = define(
     _forked,
     setup_context=_setup_context,
     backward=_backward,
+    in_onnx=_forked,
 )
 # The state changes behind the tracer's back, since two calls' graphs may both have saved it.
 _opaque_join = define(

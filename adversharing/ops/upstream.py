@@ -5,6 +5,7 @@ reads `source`. It is what arrives at `source`, less what came down by way of th
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 
 import torch
@@ -13,8 +14,9 @@ from torch.autograd.graph import Node
 
 from adversharing.ops.registry import notes_of
 
-Listener = Callable[[Tensor, bool], None]
-"""Takes such a gradient, and whether only rearrangements lie between it and the tensor."""
+Listener = Callable[[Tensor, bool, slice | None], None]
+"""Takes such a gradient; whether only rearrangements lie between it and the tensor; and which of
+the tensor's rows it is for, if that is known."""
 
 _LEDGER, _WATCHED = "adversharing.ledger", "adversharing.watched"
 _REARRANGEMENTS = (
@@ -30,6 +32,7 @@ class _Ledger:
     def __init__(self) -> None:
         self.passed: dict[int, Tensor] = {}
         self.listeners: dict[object, tuple[Listener, bool]] = {}
+        self.rows: dict[tuple[object, int], slice] = {}
 
     def compare(self, totals: Sequence[Tensor | None]) -> None:
         passed, self.passed = self.passed, {}
@@ -42,8 +45,8 @@ class _Ledger:
                 total = total - known
                 rounding = 2 * torch.finfo(total.dtype).eps * known.abs().sum()
                 total = total * (total.abs().sum() > rounding)
-            for listener, near in self.listeners.values():
-                listener(total, near)
+            for owner, (listener, near) in self.listeners.items():
+                listener(total, near, self.rows.get((owner, slot)))
 
 
 def _record(
@@ -52,6 +55,22 @@ def _record(
     for (ledger, slot), grad in zip(edges, sent, strict=True):
         if ledger is not None and grad is not None:
             ledger.passed[slot] = ledger.passed[slot] + grad if slot in ledger.passed else grad
+
+
+def _note_rows(
+    owner: object,
+    edges: list[tuple[_Ledger | None, int]],
+    parts: Sequence[Tensor | None],
+    whole: Sequence[Tensor | None],
+) -> None:
+    """The gradients that a concatenation hands back show which rows each of its inputs gave."""
+    sizes = [0 if part is None else len(part) for part in parts]
+    if whole[0] is not None and sum(sizes) == len(whole[0]):
+        for (ledger, slot), size, end in zip(
+            edges, sizes, itertools.accumulate(sizes), strict=True
+        ):
+            if ledger is not None:
+                ledger.rows[owner, slot] = slice(end - size, end)
 
 
 def _ledger(node: Node) -> _Ledger:
@@ -75,6 +94,8 @@ def watch_upstream(x: Tensor, owner: object, listener: Listener, *, whole: bool)
         edges = [(None if up is None else _ledger(up), slot) for up, slot in node.next_functions]
         if edges and _WATCHED not in notes_of(node):
             notes_of(node)[_WATCHED] = node.register_hook(functools.partial(_record, edges))
+        if node is x.grad_fn and node.name().startswith("Cat"):
+            node.register_hook(functools.partial(_note_rows, owner, edges))
         for ledger, _ in edges:
             if ledger is not None:
                 ledger.listeners[owner] = listener, near

@@ -187,7 +187,6 @@ void prepare(const LikeWithLike& p) {
 }  // namespace
 
 void run(const LikeWithLike& p) {
-  if (p.sketch.data && !(p.basis.data && p.moving)) p.given("basis").refuse("room for the basis");
   dispatch_wide(p, [&](auto element) { prepare<decltype(element)>(p); });
 }
 

@@ -23,8 +23,11 @@ def mixed_call(block, head, source, target, label, condition=None):
 
 
 def target_accuracy(make, loss_of=mixed_call):
-    """The mean of two runs, skewed each way, so that favouring one class by luck gains nothing."""
-    return sum(train(make, loss_of, positive)[0] for positive in (0.1, 0.9)) / 2
+    """The mean of runs skewed each way, so that favouring one class by luck gains nothing."""
+    return (
+        sum(train(make, loss_of, positive, seed)[0] for positive in (0.1, 0.9) for seed in (0, 1))
+        / 4
+    )
 
 
 def train(make, loss_of, positive, seed=0):

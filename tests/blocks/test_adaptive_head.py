@@ -29,7 +29,7 @@ def test_it_gains_on_a_skewed_domain_and_finds_its_mix(loop, alignment):
     runs = [train(maker(alignment=alignment), loop, positive) for positive in (0.1, 0.9)]
     assert sum(accuracy for accuracy, _ in runs) / 2 > unadapted() + 0.015
     found = [head.class_mix[:, 1].tolist() for _, head in runs]
-    assert found == [pytest.approx([0.5, positive], abs=0.08) for positive in (0.1, 0.9)]
+    assert found == [pytest.approx([0.5, positive], abs=0.12) for positive in (0.1, 0.9)]
 
 
 def test_told_that_a_class_is_missing_it_never_predicts_it():

@@ -59,7 +59,7 @@ def shifted(count):
     return x, label, domain
 
 
-def trained(separate_calls=False, **options):
+def trained(separate_calls=False, labelled=False, **options):
     """The task's accuracy, and the probe's."""
     encoder, head = nn.Linear(6, 3), nn.Linear(3, 2)
     adversary = ash.DomainAdversary(3, 2, classes=2, **options)
@@ -69,7 +69,9 @@ def trained(separate_calls=False, **options):
     for _ in range(300):
         x, label, domain = shifted(128)
         for part in (slice(0, None, 2), slice(1, None, 2)) if separate_calls else (slice(None),):
-            out = adversary(encoder(x[part]), domain[part], condition=label[part])
+            out = adversary(
+                encoder(x[part]), domain[part], condition=label[part] if labelled else None
+            )
             (cross_entropy(head(out.features), label[part]) + out.loss).backward()
         optimizer.step()
         optimizer.zero_grad()
@@ -85,7 +87,9 @@ def trained(separate_calls=False, **options):
         {},
         {"weight": 1000},
         {"separate_calls": True},
-        *({"objective": o} for o in ("confusion", "mmd", "reversal", "cdan")),
+        {"labelled": True},
+        {"labelled": True, "objective": "cdan"},
+        *({"objective": o, "align": "distributions"} for o in ("confusion", "mmd", "reversal")),
     ],
     ids=str,
 )

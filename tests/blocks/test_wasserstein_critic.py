@@ -63,6 +63,7 @@ def test_training_pulls_the_domains_together(options):
 
 def linear_critic(slope, **options):
     """g(x) = slope · x, wherever x is small."""
+    options["align"] = "distributions"
     critic = ash.WassersteinCritic(len(slope), 2, hidden=1, weight=1, two_sided=True, **options)
     values = {
         "inner.0.value": slope[None],
@@ -91,7 +92,7 @@ def test_the_penalty_of_a_known_slope(shared, scale, norm, penalty):
 
 
 def test_the_closed_form_penalty_equals_autograd_s(device):
-    critic = ash.WassersteinCritic(5, 2, weight=1, two_sided=True).to(device)
+    critic = ash.WassersteinCritic(5, 2, align="distributions", weight=1, two_sided=True).to(device)
     x = torch.randn(1, 5, device=device, requires_grad=True)  # twice, so every interpolate is x
     inner, bias, outer = parameters = list(critic.critics.parameters())
     (slope,) = torch.autograd.grad(

@@ -26,7 +26,7 @@ selector = tiny.train_chat(out=out / "chat", method="wgan", quiet=False)
 rows = read_labelled(samples.UTTERANCES, tiny.LAYOUT) * 9
 examples = classifier.examples(rows)
 shared, alone = (
-    classifier.score(rows, examples, TrainingWorkers((), None)),
+    classifier.score(rows, examples, TrainingWorkers()),
     classifier.score(rows, examples),
 )
 
