@@ -1,9 +1,14 @@
 """Errors that a user can mend, which the command line shows as one line."""
 
+import contextlib
 import importlib
 import importlib.util
 import re
+from collections.abc import Iterator
 from types import ModuleType
+
+# What a terminal obeys, breaks a line at, or reorders the line for.
+CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
 
 
 class InputError(ValueError):
@@ -24,9 +29,18 @@ class MissingExtraError(ImportError):
         )
 
 
+@contextlib.contextmanager
+def as_input_error() -> Iterator[None]:
+    """For the errors of `adversharing.portable`, which cannot import this module."""
+    try:
+        yield
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+
 def printable(text: str) -> str:
     """The text on one line, with control characters spelled out."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+    return CONTROLS.sub(lambda match: repr(match[0])[1:-1], text)
 
 
 def require(module: str, extra: str) -> ModuleType:

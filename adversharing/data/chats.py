@@ -11,15 +11,20 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from adversharing.data.files import format_of, read_lines
+from adversharing.data.files import format_of, read_lines, split_language
+from adversharing.data.mentions import mentioned, without_name
 from adversharing.data.spellings import Spellings
-from adversharing.data.tables import TABLE_FORMATS, UNNAMED, Source, read_table
+from adversharing.data.tables import BINARY_FORMATS, TABLE_FORMATS, Source, read_table
+from adversharing.data.times import speaking_order
 from adversharing.errors import InputError, require
+from adversharing.portable.answers import UNNAMED
+from adversharing.portable.words import fold
 
 Chats = Source | Mapping[str, Source]
 """Files, folders or records; a string may be `LANG=PATH`, and a mapping's keys are languages."""
 
-_COLUMNS = ["conversation", "language", "speaker", "addressee", "text"]
+_COLUMNS = ["conversation", "language", "speaker", "addressee", "text", "time"]
+_USUAL = {"time": ["time", "timestamp", "datetime", "created_at", "sent_at", "ts", "date"]}
 # An optional date and time, then <nick> with an optional mode such as @ or +.
 _MESSAGE = re.compile(
     r"\s*(?:\[[^\]<]{1,40}\]|[\d:./T+ -]{1,40})?\s*<[ @+%~&]?([^\s<>]+) ?>\s*(.*)"
@@ -37,6 +42,14 @@ class Line(NamedTuple):
     """Where the file fixes them, all the candidates, with this line's text among them."""
 
 
+class _TableLine(NamedTuple):
+    speaker: str
+    addressee: str | None
+    """None if the table has no such column."""
+    text: str
+    time: str
+
+
 @dataclass
 class Document:
     language: str
@@ -50,22 +63,14 @@ class ChatLayout:
     language: str | None = None
     """That of documents which name none, or `auto` to detect each one's."""
     columns: Mapping[str, str] = field(default_factory=dict)
-    """A table's own names for `conversation`, `language`, `speaker`, `addressee` and `text`."""
+    """A table's names for `conversation`, `language`, `speaker`, `addressee`, `text` and `time`."""
     encoding: str = "utf-8"
 
     def with_language(self, language: str | None) -> "ChatLayout":
         return replace(self, language=language or self.language)
 
     def column(self, name: str) -> list[str]:
-        return [self.columns.get(name, name)]
-
-
-def without_name(text: str, name: str | None) -> str:
-    """A response that names its addressee would give the answer away."""
-    if not name or name.lower() not in text.lower():
-        return text.strip()
-    mention = rf"@?(?<![a-z0-9_]){re.escape(name)}(?![a-z0-9_])(?:\s*[,:;])?"
-    return " ".join(re.sub(mention, " ", text, flags=re.IGNORECASE).split())
+        return [self.columns[name]] if name in self.columns else _USUAL.get(name, [name])
 
 
 def read_chats(chats: Chats, layout: ChatLayout, skipped: Counter[str]) -> list[Document]:
@@ -104,9 +109,8 @@ def _sources(chats: Any, language: str | None) -> Iterator[tuple[str | None, Any
         for part in chats:
             yield from _sources(part, language)
     elif isinstance(chats, str | Path):
-        path, (name, equals, rest) = Path(chats), str(chats).partition("=")
-        if equals and "/" not in name and not path.exists():
-            language, path = name, Path(rest).expanduser()
+        named, path = split_language(chats)
+        language = named or language
         if not path.is_dir():
             yield language, path
             return
@@ -123,11 +127,14 @@ def _sources(chats: Any, language: str | None) -> Iterator[tuple[str | None, Any
 
 
 def _read_source(source: Any, layout: ChatLayout, skipped: Counter[str]) -> Iterable[Document]:
-    if not isinstance(source, Path) or format_of(source) in (".parquet", ".xlsx"):
+    if not isinstance(source, Path) or format_of(source) in BINARY_FORMATS:
         return _read_table(source, layout)
     lines = read_lines(source, layout.encoding)
     start = list(itertools.islice(lines, 50))
     lines = itertools.chain(start, lines)
+    header = {fold(layout.column(name)[0]) for name in ("speaker", "text")}
+    if any(header <= {fold(cell.strip(' "\n')) for cell in line.split("\t")} for line in start):
+        return _read_table(source, layout)
     if any(_CORPUS_LINE.match(line) for line in start):
         return _read_corpus(source, lines)
     if format_of(source) in TABLE_FORMATS or "".join(start).lstrip().startswith('{"'):
@@ -158,7 +165,7 @@ def _read_log(path: Path, lines: Iterable[str], skipped: Counter[str]) -> list[D
 
 
 def _read_table(source: Any, layout: ChatLayout) -> Iterable[Document]:
-    documents: dict[tuple[str, str], Document] = {}
+    documents: dict[tuple[str, str], list[_TableLine]] = {}
     keys = None
     for row in read_table(source, layout.column("speaker"), layout.encoding):
         if row.values.keys() != keys:
@@ -169,16 +176,26 @@ def _read_table(source: Any, layout: ChatLayout) -> Iterable[Document]:
             ]
             optional = [
                 (row.require if name in layout.columns else row.find)(layout.column(name))
-                for name in ("addressee", "conversation", "language")
+                for name in ("addressee", "conversation", "language", "time")
             ]
         speaker, text = sys.intern(row.name(needed[0])), row.text(needed[1])
-        addressee, conversation, language = map(row.name, optional)
+        addressee, conversation, language, time = map(row.name, optional)
         if not speaker:
             raise row.error("the speaker is empty")
         key = unicodedata.normalize("NFKC", conversation), language
-        document = documents.setdefault(key, Document(language, []))
-        document.lines.append(Line(speaker, addressee or None, without_name(text, addressee)))
-    return documents.values()
+        line = _TableLine(speaker, None if optional[0] is None else addressee, text, time)
+        documents.setdefault(key, []).append(line)
+    return [Document(language, _in_order(lines)) for (_, language), lines in documents.items()]
+
+
+def _in_order(rows: list[_TableLine]) -> list[Line]:
+    """Without a column of addressees, a line is for the first speaker that it names with `@`."""
+    people, lines = {fold(row.speaker): row.speaker for row in rows}, []
+    for number in speaking_order([row.time for row in rows]):
+        speaker, addressee, text, _ = rows[number]
+        addressee = mentioned(text, people) if addressee is None else addressee
+        lines.append(Line(speaker, addressee or None, without_name(text, addressee)))
+    return lines
 
 
 def _read_corpus(path: Path, lines: Iterable[str]) -> Iterator[Document]:

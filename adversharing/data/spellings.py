@@ -1,26 +1,33 @@
 """Catches a language, task or label typed in two ways, which would silently become two."""
 
-import unicodedata
+import re
 
 from adversharing.errors import InputError
+from adversharing.portable.words import fold
+
+_REMEDIES = {"label": ", or pass --set exact_labels=true if they are two"}
 
 
 class Spellings:
-    """A set of names that refuses one differing from another only in case, width or a full stop."""
+    """A set of names that refuses one which differs from another only as slips of typing do.
 
-    def __init__(self, noun: str) -> None:
-        self.noun = noun
+    Those are case, width, a final full stop, and a space, hyphen or underscore for one another.
+    If `exact`, it refuses none.
+    """
+
+    def __init__(self, noun: str, exact: bool = False) -> None:
+        self.noun, self.exact = noun, exact
         self.names: set[str] = set()
         self._typed: dict[str, str] = {}
 
-    def add(self, name: str) -> None:
+    def add(self, name: str, *, trusted: bool = False) -> None:
         if name in self.names:
             return
-        folded = unicodedata.normalize("NFKC", name).casefold()
+        folded = re.sub(r"(?<=[^\W_])[\s_-]+(?=[^\W_])", " ", fold(name))
         other = self._typed.setdefault(folded.removesuffix(".") or folded, name)
-        if other != name:
+        if other != name and not (self.exact or trusted):
             raise InputError(
-                f"the {self.noun}s {other!r} and {name!r} look like one; spell them alike, or make "
-                "them differ more"
+                f"the {self.noun}s {other!r} and {name!r} look like one; spell them alike"
+                + _REMEDIES.get(self.noun, ", or make them differ more")
             )
         self.names.add(name)

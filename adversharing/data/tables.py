@@ -12,21 +12,26 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from adversharing.blocks.names import plain
+from adversharing.data.delimited import read_delimited
 from adversharing.data.files import MAX_LINE, format_of, is_encodable, read_lines
-from adversharing.errors import InputError, require
+from adversharing.data.records import is_missing, read_parquet, records_of
+from adversharing.data.workbooks import ErrorCell, read_workbook
+from adversharing.errors import InputError
 
 Source = str | os.PathLike[str] | Iterable[Any]
 """A path, records, a data frame or a Hugging Face dataset; or a list of any of these."""
 
 MAX_TEXT = 100_000  # characters in one value
-UNNAMED = "default"  # the language or task of a file that names none
+_MAX_JSON = 256_000_000  # characters on one line of a .json file, which may be a whole array
 _HEADER_WITHIN = 20  # rows
 _SEPARATORS = ",\t;|"
 JSON_FORMATS = (".jsonl", ".ndjson", ".json")
-TABLE_FORMATS = (*JSON_FORMATS, ".csv", ".tsv", ".parquet", ".xlsx")
+BINARY_FORMATS = (".parquet", ".xlsx", ".xlsm")
+TABLE_FORMATS = (*JSON_FORMATS, *BINARY_FORMATS, ".csv", ".tsv")
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=1024, typed=True)
 def fold(name: object) -> str:
     """What two spellings of a column's name have in common."""
     return re.sub(r"[\s_-]+", "_", str(name).strip().casefold())
@@ -69,11 +74,15 @@ class Row:
 
     def text(self, column: str | None) -> str:
         """The value as text. A missing one is empty."""
-        value = None if column is None else self.values[column]
-        if value is None or (isinstance(value, float) and value != value):
-            return ""
-        if isinstance(value, list | dict | bytes):
-            raise self.error(f"{column!r} holds a {type(value).__name__}; expected text")
+        value: Any = None if column is None else self.values[column]
+        if type(value) is not str:
+            value = plain(value)
+            if isinstance(value, list | dict | bytes):
+                raise self.error(f"{column!r} holds a {type(value).__name__}; expected text")
+            if isinstance(value, ErrorCell):
+                raise self.error(f"{column!r} shows the error {value}; mend or empty that cell")
+            if is_missing(value):
+                return ""
         if isinstance(value, bool):
             return json.dumps(value)
         # Spreadsheets and data frames keep whole numbers as floats.
@@ -91,6 +100,17 @@ class Row:
         return unicodedata.normalize("NFC", self.text(column).strip())
 
 
+def with_fields(row: Row, added: Mapping[str, Any]) -> dict[str, Any]:
+    """The row's values and these. One of its own whose name is taken gets the prefix `input_`."""
+    kept = {}
+    for name, value in row.values.items():
+        if name in added:
+            while name in added or name in row.values:
+                name = f"input_{name}"
+        kept[name] = value
+    return kept | dict(added)
+
+
 def read_table(source: Source, header: Collection[str], encoding: str = "utf-8") -> Iterator[Row]:
     """Streams the rows that are not blank. The header is the first row with one of these names."""
     if isinstance(source, list | tuple) and source and not isinstance(source[0], Mapping):
@@ -103,7 +123,7 @@ def read_table(source: Source, header: Collection[str], encoding: str = "utf-8")
             _read_file(Path(source), {fold(name) for name in header}, encoding),
         )
     else:
-        origin, rows = "the records", enumerate(_records(source), 1)
+        origin, rows = "the records", enumerate(records_of(source), 1)
     empty = True
     for number, values in rows:
         row = Row(origin, number, values)
@@ -115,31 +135,18 @@ def read_table(source: Source, header: Collection[str], encoding: str = "utf-8")
         raise InputError(f"{origin}: no rows")
 
 
-def _records(source: Any) -> Iterator[Any]:
-    if hasattr(source, "iter_rows"):  # Polars
-        yield from source.iter_rows(named=True)
-    elif hasattr(source, "notna"):  # pandas
-        yield from source.astype(object).where(source.notna(), None).to_dict("records")
-    elif hasattr(source, "features"):  # Hugging Face, which stores class labels as numbers
-        names = {
-            key: kind.names
-            for key, kind in (source.features or {}).items()
-            if hasattr(kind, "names")
-        }
-        for record in source:
-            known = {key: record[key] is not None and record[key] >= 0 for key in names}
-            yield record | {key: names[key][record[key]] if known[key] else None for key in names}
-    else:
-        yield from source
-
-
 def _read_file(path: Path, header: set[str], encoding: str) -> Iterator[tuple[int, Any]]:
     kind = format_of(path)
-    if kind in (".parquet", ".xlsx"):
-        return _read_binary(path, kind, header)
-    lines = read_lines(path, encoding)
+    if kind == ".parquet":
+        return enumerate(read_parquet(path), 1)
+    if kind in BINARY_FORMATS:
+        rows = read_workbook(path, lambda row: bool(header & set(map(fold, row))), _HEADER_WITHIN)
+        return _under_header(path, rows, header, ragged=True)
+    lines = read_lines(path, encoding, limit=_MAX_JSON if kind == ".json" else MAX_LINE)
     start = list(itertools.islice(lines, _HEADER_WITHIN))
     lines = itertools.chain(start, lines)
+    if kind in JSON_FORMATS and "".join(start).lstrip().startswith("["):
+        return enumerate(_decoded(path, 1, "".join(lines)), 1)
     if kind in JSON_FORMATS or "".join(start).lstrip().startswith('{"'):
         return _read_json_lines(path, lines)
 
@@ -148,72 +155,31 @@ def _read_file(path: Path, header: set[str], encoding: str) -> Iterator[tuple[in
         return max((len(row) for row in rows if header & set(map(fold, row))), default=0)
 
     separator = max("\t" * (kind == ".tsv") + _SEPARATORS, key=header_width)
-    return _under_header(path, _read_delimited(path, lines, separator), header)
+    return _under_header(path, read_delimited(path, lines, separator), header)
 
 
 def _read_json_lines(path: Path, lines: Iterable[str]) -> Iterator[tuple[int, Any]]:
-    decode = json.JSONDecoder(parse_float=_Decimal, strict=False).decode
-    for number, line in enumerate(lines, 1):
-        if line.strip():
-            try:
-                yield number, decode(line)
-            except (ValueError, RecursionError) as error:
-                cause = getattr(error, "msg", error)
-                raise InputError(
-                    f"{path}, row {number}: not JSON ({cause}); expected one object on each line"
-                ) from error
+    return ((n, _decoded(path, n, line)) for n, line in enumerate(lines, 1) if line.strip())
 
 
-def _read_delimited(
-    path: Path, lines: Iterable[str], separator: str
-) -> Iterator[tuple[int, list[str]]]:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
-    reader = csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=separator != "\t")
-    number = 1
+_DECODER = json.JSONDecoder(parse_float=_Decimal, strict=False)
+
+
+def _decoded(path: Path, number: int, text: str) -> Any:
     try:
-        for cells in reader:
-            if (
-                reader.line_num > number
-                and separator == "\t"
-                and any("\t" in cell for cell in cells)
-            ):
-                raise csv.Error("a quote runs on into later rows")
-            yield number, cells
-            number = reader.line_num + 1
-    except csv.Error as error:
+        return _DECODER.decode(text)
+    except (ValueError, RecursionError) as error:
+        number += getattr(error, "lineno", 1) - 1 if "\n" in text.strip() else 0
         raise InputError(
-            f"{path}, row {number}: {error}; a value that starts with a quote must be put in "
-            "quotes as a whole, with its own quotes doubled".replace("\t", "\\t")
+            f"{path}, row {number}: not JSON ({getattr(error, 'msg', error)}); expected one object "
+            "on each line, or an array of them"
         ) from error
 
 
-def _read_binary(path: Path, kind: str, header: set[str]) -> Iterator[tuple[int, Any]]:
-    library = require("pyarrow.parquet" if kind == ".parquet" else "python_calamine", "train")
-    try:
-        if kind == ".parquet":
-            batches = library.ParquetFile(path).iter_batches(4096)
-            yield from enumerate((row for batch in batches for row in batch.to_pylist()), 1)
-            return
-        book = library.CalamineWorkbook.from_path(path)
-        sheets = {
-            name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
-            for name in book.sheet_names
-        }
-    except Exception as error:  # each library has its own kinds
-        raise InputError(f"{path}: not a readable {kind} file ({error})") from error
-    tables = [
-        name
-        for name, rows in sheets.items()
-        if any(header & set(map(fold, row)) for row in rows[:_HEADER_WITHIN])
-    ]
-    if len(tables) > 1:
-        raise InputError(f"{path}: the sheets {tables} each hold a table; save one to a file")
-    yield from _under_header(path, enumerate(sheets[(tables or list(sheets))[0]], 1), header)
-
-
 def _under_header(
-    path: Path, rows: Iterable[tuple[int, list[Any]]], header: set[str]
+    path: Path, rows: Iterable[tuple[int, list[Any]]], header: set[str], ragged: bool = False
 ) -> Iterator[tuple[int, dict[str, Any]]]:
+    """If `ragged`, a row may end at its last value."""
     filled = ((number, cells) for number, cells in rows if any(str(cell).strip() for cell in cells))
     above = []
     for _, cells in itertools.islice(filled, _HEADER_WITHIN):
@@ -232,10 +198,12 @@ def _under_header(
     if repeated := sorted({name for name in names if name and names.count(name) > 1}):
         raise InputError(f"{path}: the header has {repeated} more than once; rename one")
     for number, cells in filled:
+        cells += [""] * (ragged * (width - len(cells)))
         if len(cells) < width or any(str(cell).strip() for cell in cells[len(names) :]):
             raise InputError(
                 f"{path}, row {number}: {len(cells)} values under a header of {width}; a value "
                 "that holds the separator needs quotes"
             )
-        if [str(cell).strip() for cell in cells[:width]] != names[:width]:  # joined files repeat it
+        # Joined files repeat their header. In a single column, that word may well be a value.
+        if sum(map(bool, names)) == 1 or [str(c).strip() for c in cells[:width]] != names[:width]:
             yield number, {name: cell for name, cell in zip(names, cells, strict=False) if name}

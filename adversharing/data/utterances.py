@@ -11,9 +11,12 @@ _PARTITIONS = {
     "train": "train",
     "training": "train",
     "dev": "dev",
+    "development": "dev",
+    "val": "dev",
     "valid": "dev",
     "validation": "dev",
     "test": "test",
+    "testing": "test",
 }
 
 
@@ -69,7 +72,9 @@ def read_rows(source: Source, layout: Layout) -> Iterator[tuple[Row, Utterance]]
             keys = row.values.keys()
             text_column = row.require(text_names, "; name it with --text-column")
             language = _column(row, layout.language_column, ["language", "locale", "lang"])
-            task, partition = _column(row, layout.task_column, ["task"]), row.find(["partition"])
+            task = _column(row, layout.task_column, ["task"])
+            partition = row.find(["partition", "split"])
+        part = row.text(partition).strip().lower()
         yield (
             row,
             Utterance(
@@ -77,7 +82,7 @@ def read_rows(source: Source, layout: Layout) -> Iterator[tuple[Row, Utterance]]
                 _name(row, language, layout.language),
                 _name(row, task, layout.task),
                 None,
-                row.text(partition).strip().lower() or None,
+                _PARTITIONS.get(part, part) or None,
                 row.origin,
                 row.number,
             ),
@@ -107,16 +112,11 @@ def read_labelled(source: Source, layout: Layout) -> list[Utterance]:
             label = row.name(column) or None
             # A gap in a wide table is a task that was not asked, and no unlabelled example of it.
             if label is not None or len(columns) == 1:
-                utterances.append(
-                    utterance._replace(
-                        task=utterance.task or task,
-                        label=label,
-                        partition=_PARTITIONS.get(utterance.partition or ""),
-                    )
-                )
+                utterances.append(utterance._replace(task=utterance.task or task, label=label))
     return utterances
 
 
 def in_partition(utterances: Sequence[Utterance], partition: str) -> list[Utterance]:
     """The utterances of this partition, with those that are of none."""
+    partition = _PARTITIONS.get(partition.lower(), partition)
     return [u for u in utterances if u.partition in (partition, None)]

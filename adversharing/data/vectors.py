@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from adversharing.data.files import read_lines
-from adversharing.data.words import NORMALIZER
+from adversharing.data.files import is_encodable, read_lines, split_language
 from adversharing.errors import InputError
+from adversharing.portable.words import fold
 
 _PREFIXED = re.compile(r"([a-z]{2,3})[^\w\s](.+)")
 
@@ -19,9 +19,10 @@ def read_vectors(
     needed: Mapping[str, Collection[str]],
     *,
     spare: int,
-    encoding: str = "utf-8",
 ) -> dict[str, dict[str, np.ndarray]]:
     """The vectors of each language's needed words; other lines are not even parsed.
+
+    The files are UTF-8, as all these tools write them.
 
     Args:
         files: `LANG=PATH` for a file of one language, or a path to one with `en:word` prefixes.
@@ -31,10 +32,8 @@ def read_vectors(
     found: dict[str, dict[str, np.ndarray]] = {language: {} for language in needed}
     width = None
     for file in files:
-        language, equals, path = file.partition("=")
-        if not equals or Path(file).exists():
-            language, path = "", file
-        width = _read_file(Path(path).expanduser(), language, needed, spare, encoding, width, found)
+        named, path = split_language(file)
+        width = _read_file(path, named or "", needed, spare, width, found)
     for language, vectors in found.items():
         if not vectors:
             raise InputError(
@@ -49,12 +48,11 @@ def _read_file(
     only_language: str,
     needed: Mapping[str, Collection[str]],
     spare: int,
-    encoding: str,
     width: int | None,
     found: dict[str, dict[str, np.ndarray]],
 ) -> int:
-    promised, seen = None, Counter[str]()
-    for number, line in enumerate(read_lines(path, encoding), 1):
+    promised, seen, undecodable = None, Counter[str](), 0
+    for number, line in enumerate(read_lines(path, strict=False), 1):
         line = line.replace("\t", " ").rstrip(" \n")
         word, _, values = line.partition(" ")
         if not line:
@@ -78,7 +76,10 @@ def _read_file(
         if not language and (prefixed := _PREFIXED.fullmatch(word)):
             language, word = prefixed.groups()
         seen[language] += 1
-        key = word.lower() if word.isascii() else NORMALIZER.normalize_str(word)
+        if not word.isascii() and not is_encodable(word):
+            undecodable += 1  # word2vec cuts long words off in the middle of a character.
+            continue
+        key = fold(word)
         if language not in needed or key in found[language]:
             continue
         if key in needed[language] or seen[language] <= spare:
@@ -88,6 +89,8 @@ def _read_file(
                 raise InputError(
                     f"{path}, row {number}: {error}; expected finite numbers"
                 ) from error
+    if undecodable > 1 + seen.total() // 1000:
+        raise InputError(f"{path}: {undecodable:,} words are not UTF-8; save the file as UTF-8")
     if not seen or not width or seen.total() < (promised or 0):
         raise InputError(
             f"{path}: has {seen.total():,} of {promised or 'its'} words; it is cut short"

@@ -84,3 +84,31 @@ def test_bad_files(tmp_path, name, content, cause):
     (tmp_path / name).write_text(content)
     with pytest.raises(InputError, match=f"{name}.*{cause}"):
         read(str(tmp_path / name))
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        ["2026-03-02T10:00:00Z", "2026-03-01T23:00:00Z", "2026-03-01T22:00:00Z"],
+        ["1700000003.5", "1700000002", "1700000002"],
+        ["[10:03]", "[10:02]", "[10:01]"],
+        ["13/1/2026 9:00", "12/1/2026 23:00", "12/1/2026 8:00"],
+    ],
+)
+def test_an_export_with_at_signs_and_the_newest_row_first(tmp_path, times):
+    said = [("cy", "ask a@bob.org"), ("bob", "try this @ann lee"), ("Ann Lee", "help")]
+    rows = [
+        ["Time", "speaker", "text", *"xyz"],
+        *([t, *s, *"..."] for t, s in zip(times, said, strict=True)),
+    ]
+    (tmp_path / "a.tsv").write_text("".join("\t".join(row) + "\n" for row in rows))
+    assert read(tmp_path / "a.tsv")[0][0].lines == [
+        Line("Ann Lee", None, "help"),
+        Line("bob", "Ann Lee", "try this"),
+        Line("cy", None, "ask a@bob.org"),
+    ]
+
+
+def test_a_clock_that_passes_midnight_is_not_sorted_by():
+    rows = [{"time": time, "speaker": "a", "text": time} for time in ("23:58", "23:59", "00:01")]
+    assert [line.text for line in read(rows)[0][0].lines] == ["23:58", "23:59", "00:01"]

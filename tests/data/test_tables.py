@@ -7,7 +7,7 @@ import json
 
 import pytest
 
-from adversharing.data.utterances import Layout, read_labelled
+from adversharing.data.utterances import Layout, read_labelled, read_rows
 from adversharing.errors import InputError
 
 HEADER = ["text", "language", "task", "label"]
@@ -55,6 +55,8 @@ FILES = {
     "packed.csv.gz": gzip.compress(delimited().encode()),
     "clean.jsonl": JSON_LINES,
     "windows.jsonl": "\ufeff" + JSON_LINES.replace("}\n", "}\r\n\r\n"),
+    "array.json": json.dumps(RECORDS, indent=2),
+    "long-array.json": json.dumps(RECORDS) + " " * 2_000_000,
     "numbers.jsonl": JSON_LINES.replace('"1.10"', "1.10"),
     "packed.jsonl.gz": gzip.compress(JSON_LINES.encode()),
 }
@@ -82,6 +84,66 @@ def test_xlsx_with_a_title_and_a_sheet_of_notes(tmp_path):
     sheet["A6"].data_type = "s"
     book.save(tmp_path / "a.xlsx")
     assert read(tmp_path / "a.xlsx") == [*ROWS, ["seven", "en", "act", "7"]]
+
+
+@pytest.mark.parametrize("suffix", ["xlsx", "xlsm"])
+def test_a_workbook_s_numbers_are_read_as_they_are_shown(tmp_path, suffix):
+    book, path = pytest.importorskip("openpyxl").Workbook(), tmp_path / f"a.{suffix}"
+    shown = {"1.10": (1.1, "0.00"), "1.1": (1.1, "General"), "007": (7, "000")}
+    shown |= {"-1,234.5": (-1234.45, "#,##0.0"), "50%": (0.5, "0%")}
+    book.active.append(["id", "text", "label"])
+    for number, (value, form) in enumerate(shown.values(), 2):
+        book.active.append([17, "a", value])
+        book.active.cell(number, 3).number_format = form
+    book.create_sheet()["Z1048576"] = "stray"
+    book.save(path)
+    assert [row[3] for row in read(path)] == list(shown)
+    assert repr(next(read_rows(path, Layout()))[0].values["id"]) == "17"
+    book.active["C3"] = "#N/A"
+    book.save(path)
+    with pytest.raises(InputError, match="row 3: 'label' shows the error #N/A"):
+        read(path)
+
+
+@pytest.mark.parametrize(
+    ("content", "texts"),
+    [
+        (
+            '"Hey Jude" by the Beatles\tx\n"open\ty\nc\tz\n',
+            ['"Hey Jude" by the Beatles', '"open', "c"],
+        ),
+        ('"a\tb\nc"\tx\nd\ty\n', ["a\tb\nc", "d"]),
+    ],
+)
+def test_tsv_with_and_without_quoting(tmp_path, content, texts):
+    assert [row[0] for row in read(saved(tmp_path, "a.tsv", "text\tlabel\n" + content))] == texts
+
+
+def test_a_single_column_may_hold_its_own_name(tmp_path):
+    rows = read_rows(saved(tmp_path, "a.csv", "text\ncall\ntext\n"), Layout())
+    assert [utterance.text for _, utterance in rows] == ["call", "text"]
+
+
+def test_a_split_column_is_a_partition():
+    records = [{"text": "a", "label": "b", "Split": split} for split in ("Training", "val", "test")]
+    assert [row.partition for row in read_labelled(records, Layout())] == ["train", "dev", "test"]
+
+
+def test_no_spelling_of_missing_becomes_a_label():
+    pandas, numpy = map(pytest.importorskip, ("pandas", "numpy"))
+    labels = [pandas.NA, pandas.NaT, numpy.float32("nan"), None, numpy.float64(2)]
+    assert [row[3] for row in read([{"text": "a", "label": x} for x in labels])] == [None] * 4 + [
+        "2"
+    ]
+
+
+def test_a_dataset_reads_alike_in_any_format_and_from_its_own_file(tmp_path):
+    datasets = pytest.importorskip("datasets")
+    dataset = datasets.Dataset.from_dict({"text": list("abc"), "label": [1, 0, -1]})
+    dataset = dataset.cast_column("label", datasets.ClassLabel(names=["no", "yes"]))
+    dataset.to_parquet(tmp_path / "a.parquet")
+    for source in (tmp_path / "a.parquet", *map(dataset.with_format, (None, "torch", "pandas"))):
+        assert [row[3] for row in read(source)] == ["yes", "no", None]
 
 
 def test_parquet(tmp_path):
@@ -143,7 +205,8 @@ BAD = {
     "twice.csv": ("text,label,Label\na,b,c\n", "could each be 'label'"),
     "unquoted.csv": ("text,label\na,b\nwell, no,b\n", "row 3: 3 values under a header of 2"),
     "open.csv": ('text,label\n"a,b\nc,d\n', "row 2: .*quote"),
-    "runs-on.tsv": ('text\tlabel\n"a\tb\nc"\td\n', "row 2: a quote runs on"),
+    "runs-on.tsv": ('text\tlabel\n"a\tb\nc"\tb\n', "row 2: a quote runs on"),
+    "one-column.tsv": ('text\n"Hey Jude\nwill it rain\nplay the 12"\n', "row 2: a quote runs on"),
     "blank.csv": ("text,label\n ,b\n", "row 2: the text is empty"),
     "cut.jsonl": (JSON_LINES[:-9], "row 4: not JSON"),
     "nested.jsonl": ('{"text": ["a"], "label": "b"}', "row 1: 'text' holds a list"),

@@ -1,5 +1,6 @@
 import pytest
 
+from adversharing.chat.vocabulary import Words
 from adversharing.data.vectors import read_vectors
 from adversharing.errors import InputError
 
@@ -40,3 +41,13 @@ def test_the_commonest_words_are_kept_for_later(tmp_path):
 def test_bad_files(tmp_path, content, cause):
     with pytest.raises(InputError, match=rf"a\.vec.*{cause}"):
         read(tmp_path, content)
+
+
+def test_a_word_that_is_cut_off_and_a_path_with_an_equals_sign(tmp_path):
+    (path := tmp_path / "dim=2" / "a.vec").parent.mkdir()
+    path.write_bytes("ja:猫 1 2\n".encode() + "ja:犬".encode()[:-1] + b" 3 4\n")
+    words, table = Words.read([str(path)], ["猫"], ["ja"], spare=5)
+    assert (words.words, table[1].tolist()) == ({"ja": ["猫"]}, [1, 2])
+    path.write_bytes("ja:猫 1 2\nja:犬 3 4\n".encode("cp932"))
+    with pytest.raises(InputError, match="2 words are not UTF-8"):
+        Words.read([str(path)], ["猫"], ["ja"], spare=5)

@@ -1,6 +1,8 @@
 """Splits text into words, in any script and with no dictionary."""
 
+import functools
 import re
+import unicodedata
 
 from tokenizers import Regex, normalizers, pre_tokenizers
 
@@ -13,6 +15,28 @@ SPLITTER = pre_tokenizers.Split(
     Regex(rf"[{_UNSPACED}]|[\w&&[^{_UNSPACED}]]+|\S"), behavior="removed", invert=True
 )
 _ASCII_WORD = re.compile(r"\w+|\S", re.ASCII)
+
+
+@functools.cache
+def is_unspaced(character: str) -> bool:
+    """Whether this is a letter of a script that puts no spaces between its words."""
+    return character.isalpha() and len(SPLITTER.pre_tokenize_str(2 * character)) == 2
+
+
+def fold(text: str) -> str:
+    """The text with no distinction of case or width, in any script.
+
+    Going by way of capitals also makes Turkish `ı` one with `I`, and `ß` with `SS`.
+    """
+    if text.isascii():
+        return text.lower()
+    folded = unicodedata.normalize("NFKC", text).upper().casefold()
+    return unicodedata.normalize("NFKC", folded).replace("i\u0307", "i")
+
+
+def wording(text: str) -> str:
+    """What two texts have in common if and only if a model cannot tell them apart."""
+    return " ".join(split_words(fold(text)))
 
 
 def split_words(text: str) -> list[str]:
