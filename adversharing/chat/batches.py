@@ -10,6 +10,7 @@ from adversharing.chat.samples import Corpus, Windows
 from adversharing.chat.surface import Overlaps, Rarities, habits
 from adversharing.chat.vocabulary import Vocabulary
 from adversharing.models.chat import ChatBatch
+from adversharing.portable.words import fold
 
 
 class Batcher:
@@ -20,14 +21,15 @@ class Batcher:
     ) -> None:
         self.corpus, self.max_words, self.cut = corpus, max_words, 0
         ids, lengths = array("i"), array("i")
-        for text in vocabulary.encode(corpus.texts, corpus.text_languages):
+        texts = list(map(fold, corpus.texts)) if vocabulary.folds else corpus.texts
+        for text in vocabulary.encode(texts, corpus.text_languages):
             self.cut += len(text) > max_words
             ids.extend(text[:max_words])
             lengths.append(min(len(text), max_words))
         self.ids, self.lengths = np.append(ids, np.int32(0)), np.asarray(lengths)
         self.starts = self.lengths.cumsum() - self.lengths
         self.habits = habits(corpus.texts)
-        self.overlaps = Overlaps(corpus.texts, corpus.text_languages, rarities)
+        self.overlaps = Overlaps(texts, corpus.text_languages, rarities)
 
     def tell_of_cuts(self, say: Callable[[str], None]) -> None:
         if self.cut:

@@ -9,6 +9,7 @@ import numpy as np
 
 from adversharing.data.chats import Document
 from adversharing.models.chat import NOBODY, OUTSIDER
+from adversharing.portable.words import fold
 
 _REDRAWS = 8
 
@@ -87,10 +88,7 @@ class Corpus:
         # Texts that differ only in case or spacing are the same response. Empty ones are 0.
         wordings = {"": 0}
         self.wording = np.array(
-            [
-                wordings.setdefault("".join(text.casefold().split()), len(wordings))
-                for text in self.texts
-            ]
+            [wordings.setdefault("".join(fold(text).split()), len(wordings)) for text in self.texts]
         )
 
     def with_enough_candidates(

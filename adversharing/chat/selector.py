@@ -16,14 +16,16 @@ from adversharing.chat.scores import SYSTEMS, Accuracies, ChatScores, LanguageSc
 from adversharing.chat.settings import MAX_CANDIDATES, ChatSettings
 from adversharing.chat.surface import Rarities
 from adversharing.chat.vocabulary import Vocabulary, vocabulary_from_json
-from adversharing.data.chats import ChatLayout, Chats, Document, Line, read_chats, without_name
-from adversharing.data.tables import UNNAMED, Row, Source, read_table
+from adversharing.data.chats import ChatLayout, Chats, Document, Line, read_chats
+from adversharing.data.mentions import without_name
+from adversharing.data.tables import Row, Source, read_table, with_fields
 from adversharing.errors import InputError
 from adversharing.models.chat import DynamicModel, build_model, log_probabilities
 from adversharing.models.embeddings import SparseTable
+from adversharing.portable.answers import UNNAMED
 from adversharing.training import folder
 from adversharing.training.console import say
-from adversharing.training.workers import Workers, default_device
+from adversharing.training.workers import Device, Workers, chosen_device
 
 _PAIRS_AT_ONCE = 8192  # candidates times context lines
 
@@ -68,8 +70,10 @@ def set_exam(
     return Exam(lines, *corpus.fixed_candidates(lines, count, context, seed))
 
 
-class ChatSelector:
+class ChatSelector(folder.Savable):
     """Picks whom to address and what to say. Get one from `chat.train` or `chat.load`."""
+
+    kind = "chat"
 
     def __init__(
         self,
@@ -96,10 +100,6 @@ class ChatSelector:
     @property
     def vectors_frozen(self) -> bool:
         return not self.model.table.weight.requires_grad
-
-    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        folder.check_free(Path(path), overwrite)
-        folder.save(Path(path), "chat", self.saved())
 
     def saved(self) -> folder.Saved:
         """The critic serves training only, and is left out."""
@@ -196,9 +196,9 @@ class ChatSelector:
         """Streams each request, as `predict` takes it, with the `Selection`'s fields added."""
         rows = read_table(source, ["responder"], encoding)
         while chunk := list(itertools.islice(rows, 64)):
-            selections = self._select([self._document(row, language) for row in chunk])
+            selections = self._select_in_groups([self._document(row, language) for row in chunk])
             yield from (
-                dict(row.values) | s._asdict() for row, s in zip(chunk, selections, strict=True)
+                with_fields(row, s._asdict()) for row, s in zip(chunk, selections, strict=True)
             )
 
     def _known(self, language: str) -> str:
@@ -254,6 +254,17 @@ class ChatSelector:
         except InputError as error:
             raise row.error(str(error)) from None
 
+    def _select_in_groups(self, documents: list[Document]) -> list[Selection]:
+        """A batch is padded to its most candidates, so only requests of like size share one."""
+        sizes = [len(document.lines[-1].candidates) for document in documents]
+        order = sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True)
+        found: dict[int, Selection] = {}
+        while order:
+            count = max(1, _PAIRS_AT_ONCE // (sizes[order[0]] * self.settings.context))
+            group, order = order[:count], order[count:]
+            found.update(zip(group, self._select([documents[i] for i in group]), strict=True))
+        return [found[i] for i in range(len(sizes))]
+
     @torch.no_grad()
     def _select(self, documents: list[Document]) -> list[Selection]:
         corpus = Corpus(documents, Counter())
@@ -277,7 +288,7 @@ class ChatSelector:
         return selections
 
 
-def load(path: str | os.PathLike[str], *, device: torch.device | str | None = None) -> ChatSelector:
+def load(path: str | os.PathLike[str], *, device: Device = None) -> ChatSelector:
     """Opens a saved model, on a GPU if there is one. No code in the folder is run."""
     config, words, weights = folder.load(Path(path), "chat")
     with folder.blaming(Path(path)):
@@ -289,5 +300,5 @@ def load(path: str | os.PathLike[str], *, device: torch.device | str | None = No
             )
         model.load_state_dict(weights, assign=True)
         selector = ChatSelector(model.eval(), vocabulary, words["rarities"], settings)
-    model.to(device or default_device())
+    model.to(chosen_device(device))
     return selector

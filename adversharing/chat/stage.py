@@ -88,3 +88,6 @@ class ChatStage:
         scores = self.selector.score(self.batcher, self.dev, workers)
         parts = {f"{cell.language} ADR-RES": cell.systems["model"].adr_res for cell in scores.cells}
         return DevScore(scores.macro.adr_res, scores.loss, parts)
+
+    def prepare_to_keep(self) -> None:
+        """A chat model is kept as it is."""

@@ -7,9 +7,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from adversharing.data.bags import spans
-from adversharing.data.words import split_words
 from adversharing.models.chat import HABITS
+from adversharing.portable.encoded import spans
+from adversharing.portable.words import split_words
 
 _MOST_WORDS = 64
 Rarities = dict[str, dict[str, float]]

@@ -12,7 +12,7 @@ from adversharing import WassersteinCritic
 from adversharing.chat.batches import Batcher
 from adversharing.chat.report import write_chat_report
 from adversharing.chat.samples import Corpus
-from adversharing.chat.selector import ChatSelector, load
+from adversharing.chat.selector import ChatSelector, Exam, load
 from adversharing.chat.settings import PRESETS, ChatSettings
 from adversharing.chat.splits import read_splits
 from adversharing.chat.stage import ChatStage
@@ -22,8 +22,10 @@ from adversharing.errors import InputError
 from adversharing.models.chat import ChatArchitecture, build_model
 from adversharing.models.embeddings import SparseTable
 from adversharing.models.pretrained import download
-from adversharing.training.loop import Run, RunOptions, run_id, seeded
+from adversharing.training.loop import Run, seeded
+from adversharing.training.options import RunContext, RunOptions, fingerprint, run_id
 from adversharing.training.settings import from_preset
+from adversharing.training.workers import Device
 
 
 def train(
@@ -41,6 +43,7 @@ def train(
     resume: bool = False,
     overwrite: bool = False,
     trackers: Sequence[str] = (),
+    device: Device = None,
     quiet: bool = False,
     **changes: Any,
 ) -> ChatSelector:
@@ -50,27 +53,56 @@ def train(
         chats: Files, folders or records. A string may be `LANG=PATH`.
         dev: Likewise. Languages without any have part of their documents held out.
         extra: More to train on and never to hold out, such as machine translations.
+        out: The folder for the model.
         language: That of documents which name none, or `auto` to detect it.
+        layout: How to read the files.
         vectors: Word vector files, each `LANG=PATH` or a path to one with `en:word` prefixes.
         embedding: A Hugging Face model whose embedding table serves as the word vectors.
         start: A model to use in place of the first stage. Its architecture is kept.
         preset: `default` or `paper`.
+        resume: Whether to go on with the interrupted run in `out`.
+        overwrite: Whether to replace a model in `out`, once the new one is finished.
         trackers: Accelerate's names for where else to send metrics, such as `tensorboard`.
+        device: By default a GPU if there is one.
+        quiet: Whether to show nothing.
         **changes: Any of `ChatSettings`.
     """
     if start is not None:
         start = start if isinstance(start, ChatSelector) else load(start, device="cpu")
         changes = start.settings.model_dump(include=set(ChatArchitecture.model_fields)) | changes
     settings = from_preset(PRESETS, preset, changes)
-    options = RunOptions(None if out is None else Path(out), resume, overwrite, trackers, quiet)
-    corpus, samples, exam = read_splits(
-        chats, extra, dev, layout.with_language(language), settings, options.say
+    options = RunOptions(
+        None if out is None else Path(out), resume, overwrite, trackers, device, quiet
     )
-    sources, targets = _roles(settings, samples, corpus.languages, start is not None)
-
-    with seeded(settings.seed, options.workers.device):
+    with options.started() as context:
+        splits = read_splits(
+            chats, extra, dev, layout.with_language(language), settings, context.say
+        )
         files = [vectors] if isinstance(vectors, str) else vectors
-        vocabulary, table = _embeddings(corpus, settings, files, embedding, start, layout.encoding)
+        return _train(*splits, settings, context, files, embedding, start)
+
+
+def _train(
+    corpus: Corpus,
+    samples: dict[str, np.ndarray],
+    exam: Exam,
+    settings: ChatSettings,
+    context: RunContext,
+    files: Sequence[str],
+    embedding: str | None,
+    start: ChatSelector | None,
+) -> ChatSelector:
+    sources, targets = _roles(settings, samples, corpus.languages, start is not None)
+    with seeded(settings.seed, context.workers.device):
+        if earlier := context.earlier_format_to_resume():
+            interrupted = load(earlier, device="cpu")
+            vocabulary, table = interrupted.vocabulary, interrupted.model.table
+        else:
+            vocabulary, table = _embeddings(corpus, settings, files, embedding, start)
+        given = [
+            fingerprint(start.model if start else None),
+            fingerprint(table if files or embedding else None),
+        ]
         model = build_model(table, settings)
         if start is not None:
             try:
@@ -80,7 +112,7 @@ def train(
                     "the settings or the vectors do not fit the model to start from"
                 ) from error
         batcher = Batcher(corpus, vocabulary, start.rarities if start else {}, settings.max_words)
-        batcher.tell_of_cuts(options.say)
+        batcher.tell_of_cuts(context.say)
         # A language that has vectors and no text yet gives all its words the same rarity.
         untrained = (
             {name: {"": 1.0} for name in vocabulary.words} if isinstance(vocabulary, Words) else {}
@@ -106,12 +138,12 @@ def train(
             languages = targets if settings.method == "fine-tune" else sources + targets
             stages.append(stage(settings.method, languages, targets, settings.transfer_epochs))
         if targets and settings.method == "wgan":
-            with seeded(settings.seed + 1, options.workers.device):
+            with seeded(settings.seed + 1, context.workers.device):
                 model.critic = build_critic(settings, corpus.languages, sources)
 
         data = [corpus.texts, corpus.text.tobytes(), corpus.addressee.tobytes(), corpus.languages]
-        identity = run_id(settings, [*data, exam.lines.tobytes(), files, embedding, start is None])
-        run = Run(model, "chat", settings, options, identity, selector.saved)
+        identity = run_id(settings, [*data, exam.lines.tobytes(), *given])
+        run = Run(model, selector, settings, context, identity)
         history = run.fit(stages)
     model.critic = None
     run.conclude(
@@ -149,7 +181,6 @@ def _embeddings(
     files: Sequence[str],
     embedding: str | None,
     start: ChatSelector | None,
-    encoding: str,
 ) -> tuple[Vocabulary, SparseTable]:
     vocabulary: Vocabulary
     frozen = not settings.train_vectors
@@ -163,7 +194,7 @@ def _embeddings(
         raise InputError("vectors can be swapped only into a model that was trained on frozen ones")
     if files:
         vocabulary, rows = Words.read(
-            files, corpus.texts, corpus.text_languages, settings.spare_words, encoding
+            files, corpus.texts, corpus.text_languages, settings.spare_words
         )
     elif start is not None:
         vocabulary, rows = start.vocabulary, start.model.table.weight.detach().cpu()
@@ -171,7 +202,10 @@ def _embeddings(
         rows = rows if frozen else rows.clone()
     elif embedding:
         pretrained = download(embedding)
-        vocabulary, rows = Subwords(pretrained.tokenizer, len(pretrained.table)), pretrained.table
+        vocabulary, rows = (
+            Subwords(pretrained.tokenizer, len(pretrained.table), folds=False),
+            pretrained.table,
+        )
     else:
         vocabulary, frozen = Subwords.learn(corpus.texts, settings.vocabulary_size), False
         rows = torch.randn(len(vocabulary), settings.embedding_size) * 0.1

@@ -9,14 +9,18 @@ import torch
 from tokenizers import Tokenizer, models, trainers
 from torch import Tensor
 
+from adversharing.data.files import split_language
 from adversharing.data.vectors import read_vectors
-from adversharing.data.words import NORMALIZER, SPLITTER, split_words
 from adversharing.errors import InputError
+from adversharing.portable.words import NORMALIZER, SPLITTER, fold, split_words
 
 _CHUNK = 20_000  # texts tokenised at once
 
 
 class Vocabulary(Protocol):
+    folds: bool
+    """Whether texts must go through `fold` before they are encoded."""
+
     def __len__(self) -> int: ...
 
     def encode(self, texts: Sequence[str], languages: Sequence[str]) -> Iterator[list[int]]: ...
@@ -27,8 +31,8 @@ class Vocabulary(Protocol):
 class Subwords:
     """One tokenizer for all languages."""
 
-    def __init__(self, tokenizer: Tokenizer, size: int) -> None:
-        self.tokenizer, self.size = tokenizer, size
+    def __init__(self, tokenizer: Tokenizer, size: int, folds: bool) -> None:
+        self.tokenizer, self.size, self.folds = tokenizer, size, folds
         tokenizer.no_padding()
         tokenizer.no_truncation()
         tokenizer.encode_special_tokens = True  # a typed "</s>" is text
@@ -44,8 +48,8 @@ class Subwords:
             special_tokens=[f"<0x{byte:02X}>" for byte in range(256)],
             show_progress=False,
         )
-        tokenizer.train_from_iterator((text[:1000] for text in texts), trainer)
-        return cls(tokenizer, tokenizer.get_vocab_size())
+        tokenizer.train_from_iterator((fold(text[:1000]) for text in texts), trainer)
+        return cls(tokenizer, tokenizer.get_vocab_size(), folds=True)
 
     def __len__(self) -> int:
         return self.size
@@ -57,14 +61,14 @@ class Subwords:
                 yield encoding.ids
 
     def to_json(self) -> dict[str, Any]:
-        return {"tokenizer": self.tokenizer.to_str(), "size": self.size}
+        return {"tokenizer": self.tokenizer.to_str(), "size": self.size, "folds": self.folds}
 
 
 class Words:
     """Each language's words that have a vector. All others are word 0."""
 
-    def __init__(self, words: dict[str, list[str]]) -> None:
-        self.words, self.size = words, 1
+    def __init__(self, words: dict[str, list[str]], folds: bool = True) -> None:
+        self.words, self.size, self.folds = words, 1, folds
         self.ids: dict[str, dict[str, int]] = {}
         for language, listed in words.items():
             self.ids[language] = {word: i for i, word in enumerate(listed, self.size)}
@@ -77,15 +81,14 @@ class Words:
         texts: Sequence[str],
         languages: Sequence[str],
         spare: int,
-        encoding: str,
     ) -> tuple["Words", Tensor]:
         """The words of these texts and of the files' own languages, with their table."""
         needed: dict[str, set[str]] = {
-            file.partition("=")[0]: set() for file in files if "=" in file
+            name: set() for name, _ in map(split_language, files) if name
         }
         for text, language in zip(texts, languages, strict=True):
-            needed.setdefault(language, set()).update(split_words(text))
-        found = read_vectors(files, needed, spare=spare, encoding=encoding)
+            needed.setdefault(language, set()).update(split_words(fold(text)))
+        found = read_vectors(files, needed, spare=spare)
         rows = [vector for vectors in found.values() for vector in vectors.values()]
         table = torch.from_numpy(np.stack([np.zeros_like(rows[0]), *rows]))
         return cls({language: list(vectors) for language, vectors in found.items()}), table
@@ -101,10 +104,12 @@ class Words:
             yield [ids.get(word, 0) for word in split_words(text)]
 
     def to_json(self) -> dict[str, Any]:
-        return {"words": self.words}
+        return {"words": self.words, "folds": self.folds}
 
 
 def vocabulary_from_json(saved: dict[str, Any]) -> Vocabulary:
     if "tokenizer" in saved:
-        return Subwords(Tokenizer.from_str(saved["tokenizer"]), saved["size"])
-    return Words(saved["words"])
+        return Subwords(
+            Tokenizer.from_str(saved["tokenizer"]), saved["size"], saved.get("folds", False)
+        )
+    return Words(saved["words"], saved.get("folds", False))

@@ -61,6 +61,7 @@ def train(
     resume: common.Resume = False,
     overwrite: common.Overwrite = False,
     trackers: common.Trackers = None,
+    device: common.Device = None,
     columns: Columns = None,
     encoding: common.Encoding = "utf-8",
 ) -> None:
@@ -77,6 +78,7 @@ def train(
         vectors=vectors or (),
         embedding=embedding,
         start=start,
+        device=device,
         preset=preset,
         resume=resume,
         overwrite=overwrite,
@@ -95,6 +97,7 @@ def evaluate(
     ] = None,
     seed: Annotated[int, Option(min=0, help="Fixes the false candidates.")] = 0,
     as_json: common.AsJson = False,
+    device: common.Device = None,
     columns: Columns = None,
     encoding: common.Encoding = "utf-8",
 ) -> None:
@@ -102,7 +105,9 @@ def evaluate(
     from adversharing import chat
 
     layout = ChatLayout(language, common.assignments(columns, "--column"), encoding)
-    scores = chat.load(model).evaluate(paths, candidates=candidates, seed=seed, layout=layout)
+    scores = chat.load(model, device=device).evaluate(
+        paths, candidates=candidates, seed=seed, layout=layout
+    )
     if as_json:
         common.print_json_lines([scores.to_json()])
     else:
@@ -116,11 +121,12 @@ def predict(
         Path, Argument(metavar="FILE", help="JSON Lines: responder, context and candidates.")
     ],
     language: Annotated[str | None, Option(help="That of requests which name none.")] = None,
+    device: common.Device = None,
     encoding: common.Encoding = "utf-8",
 ) -> None:
     """Print each request, in order, as JSON with its addressee and response."""
     from adversharing import chat
 
     common.print_json_lines(
-        chat.load(model).predict_rows(file, language=language, encoding=encoding)
+        chat.load(model, device=device).predict_rows(file, language=language, encoding=encoding)
     )

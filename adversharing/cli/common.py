@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from adversharing.errors import InputError
+from adversharing.errors import CONTROLS, InputError
 
 Model = Annotated[Path, Argument(metavar="DIR", help="A saved model.")]
 Out = Annotated[Path, Option(help="The folder for the model and its report.")]
@@ -24,6 +25,9 @@ Resume = Annotated[bool, Option("--resume", help="Go on with the interrupted run
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the model in --out.")]
 Trackers = Annotated[
     list[str] | None, Option("--track", help="Also send metrics to tensorboard, wandb, mlflow...")
+]
+Device = Annotated[
+    str | None, Option(help="cpu, cuda, cuda:1... By default a GPU if there is one.")
 ]
 Encoding = Annotated[str, Option(help="Of text files, such as cp932 or utf-16.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
@@ -52,4 +56,14 @@ def print_json_lines(records: Iterable[dict[str, Any]]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     for record in records:
-        print(json.dumps(record, ensure_ascii=False, default=str))
+        line = json.dumps(_finite(record), ensure_ascii=False, default=str)
+        print(CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", line))
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN or infinity, so they become null."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -28,7 +28,7 @@ def demo() -> None:
     )
     classifier.evaluate(samples.UTTERANCES, layout).table("Accuracy on held-out rows").show()
     rows = [
-        [text, *(classifier.predict(text, language, task).label for task in ("topic", "act"))]
+        [text, *(str(classifier.predict(text, language, task).label) for task in ("topic", "act"))]
         for language, text in _UNSEEN
     ]
     Table("Predictions", ["text", "topic", "act"], rows).show()

@@ -29,14 +29,16 @@ def train(
     files: Files,
     out: common.Out,
     dev: Annotated[
-        list[Path] | None, Option(help="Picks the best model. By default a tenth is held out.")
+        list[Path] | None,
+        Option(help="Rows to score and calibrate on. By default some are held out."),
     ] = None,
     unlabelled: Annotated[
-        list[Path] | None, Option(help="Rows that feed only the adversaries.")
+        list[Path] | None, Option(help="Rows without labels, such as those of a new language.")
     ] = None,
     encoder: Annotated[
         str | None, Option(help="A Hugging Face text encoder, by name or folder.")
     ] = None,
+    start: Annotated[Path | None, Option(help="A saved model to train on from.")] = None,
     seed: common.Seed = None,
     epochs: common.Epochs = None,
     preset: common.Preset = "default",
@@ -47,6 +49,7 @@ def train(
     resume: common.Resume = False,
     overwrite: common.Overwrite = False,
     trackers: common.Trackers = None,
+    device: common.Device = None,
     text_column: TextColumn = None,
     language_column: LanguageColumn = None,
     task_column: TaskColumn = None,
@@ -55,7 +58,7 @@ def train(
     task: Task = None,
     encoding: common.Encoding = "utf-8",
 ) -> None:
-    """Train a model, and keep the one that is best on dev."""
+    """Train a model, and save it with a report."""
     from adversharing import intent
 
     intent.train(
@@ -67,6 +70,8 @@ def train(
             text_column, language_column, task_column, label_columns or (), language, task, encoding
         ),
         encoder=encoder,
+        start=start,
+        device=device,
         preset=preset,
         condition=condition,
         resume=resume,
@@ -84,6 +89,7 @@ def evaluate(
     partition: Annotated[
         str, Option(help="Which rows to score, in a file that has partitions.")
     ] = "test",
+    device: common.Device = None,
     text_column: TextColumn = None,
     language_column: LanguageColumn = None,
     task_column: TaskColumn = None,
@@ -92,17 +98,18 @@ def evaluate(
     task: Task = None,
     encoding: common.Encoding = "utf-8",
 ) -> None:
-    """Show each cell's accuracy, and their mean."""
+    """Show the accuracy in each language and task, each label's F1, and common confusions."""
     from adversharing import intent
 
     layout = Layout(
         text_column, language_column, task_column, label_columns or (), language, task, encoding
     )
-    scores = intent.load(model).evaluate(files, layout, partition=partition)
+    scores = intent.load(model, device=device).evaluate(files, layout, partition=partition)
     if as_json:
         common.print_json_lines([scores.to_json()])
     else:
-        scores.table().show()
+        for table in (*scores.details(), scores.table()):
+            table.show()
 
 
 @app.command()
@@ -111,6 +118,9 @@ def predict(
     file: Annotated[
         Path, Argument(metavar="FILE", help="Rows with a text; labels are not needed.")
     ],
+    top: Annotated[int | None, Option(help="Also list this many likeliest labels.")] = None,
+    threshold: Annotated[float, Option(help="Predict null under this probability.")] = 0.0,
+    device: common.Device = None,
     text_column: TextColumn = None,
     language_column: LanguageColumn = None,
     task_column: TaskColumn = None,
@@ -122,4 +132,15 @@ def predict(
     from adversharing import intent
 
     layout = Layout(text_column, language_column, task_column, (), language, task, encoding)
-    common.print_json_lines(intent.load(model).predict_rows(file, layout))
+    classifier = intent.load(model, device=device)
+    common.print_json_lines(classifier.predict_rows(file, layout, top=top, threshold=threshold))
+
+
+@app.command()
+def export(
+    model: common.Model, out: Annotated[Path, Option(help="A new or empty folder.")]
+) -> None:
+    """Write a folder that serves the model with ONNX Runtime, without torch."""
+    from adversharing import intent
+
+    intent.export(intent.load(model, device="cpu"), out)

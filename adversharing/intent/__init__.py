@@ -5,11 +5,12 @@ from adversharing.errors import require_training
 require_training()
 
 from adversharing.data.utterances import Layout
-from adversharing.intent.classifier import IntentClassifier, Prediction, load
-from adversharing.intent.export import CellModel
+from adversharing.intent.classifier import IntentClassifier, load
+from adversharing.intent.exporting import CellModel, export
 from adversharing.intent.scores import IntentScores
 from adversharing.intent.settings import IntentSettings
 from adversharing.intent.training import train
+from adversharing.portable.answers import Prediction
 
 __all__ = [
     "CellModel",
@@ -18,6 +19,7 @@ __all__ = [
     "IntentSettings",
     "Layout",
     "Prediction",
+    "export",
     "load",
     "train",
 ]

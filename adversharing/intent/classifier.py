@@ -1,56 +1,53 @@
 """A trained intent model with its vocabulary and labels: what users load, score and ask."""
 
-import itertools
 import os
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, overload
+from typing import Any, overload
 
 import numpy as np
 import torch
 
-from adversharing.data.bags import EncodedTexts
-from adversharing.data.tables import UNNAMED, Source
-from adversharing.data.utterances import Layout, Utterance, in_partition, read_labelled, read_rows
-from adversharing.errors import InputError
-from adversharing.intent.scores import CellScore, IntentScores
+from adversharing.data.bags import bags_of
+from adversharing.data.tables import Source
+from adversharing.data.utterances import Layout, Utterance, in_partition, read_labelled
+from adversharing.errors import InputError, as_input_error
+from adversharing.intent import requests, scoring
+from adversharing.intent.examples import Examples, table_of
+from adversharing.intent.scores import IntentScores
 from adversharing.intent.settings import IntentSettings
-from adversharing.intent.vocabulary import Vocabulary, vocabulary_from_json
 from adversharing.models.embeddings import SparseTable, embed_bags, pad
-from adversharing.models.intent import IntentModel, IntentOutput, OneCell
+from adversharing.models.intent import IntentModel, OneCell
 from adversharing.models.pretrained import PretrainedEncoder
+from adversharing.portable.answers import (
+    UNNAMED,
+    Cell,
+    Menu,
+    Prediction,
+    answer,
+    check_request,
+    ranked,
+)
+from adversharing.portable.encoded import EncodedTexts
+from adversharing.portable.vocabulary import Vocabulary, vocabulary_from_json
 from adversharing.training import folder
 from adversharing.training.console import say
-from adversharing.training.workers import Workers, default_device
+from adversharing.training.workers import Device, Workers, chosen_device
 
-Cell = tuple[str, str]
-_TOKENS_AT_ONCE = 8192
-
-
-class Prediction(NamedTuple):
-    label: str
-    probability: float
+_BEFORE_FORMAT_2 = {"self_training": False, "align": "distributions"}
 
 
-class Examples(NamedTuple):
-    """Utterances, ready for the model."""
-
-    cells: list[Cell]
-    texts: EncodedTexts
-    rows: np.ndarray
-    columns: np.ndarray
-    labels: np.ndarray
-    """Negative where there is none, or one that the model lacks."""
-
-
-class IntentClassifier:
+class IntentClassifier(folder.Savable):
     """Labels utterances. Get one from `intent.train` or `intent.load`.
 
     Attributes:
         cells: The (language, task) pairs that it was trained on.
-        labels: Each task's.
+        labels: The labels of each task.
     """
+
+    kind = "intent"
 
     def __init__(
         self,
@@ -60,71 +57,112 @@ class IntentClassifier:
         labels: dict[str, list[str]],
         settings: IntentSettings,
         pretrained: PretrainedEncoder | None = None,
+        adapted: Sequence[str] = (),
     ) -> None:
         self.vocabulary, self.cells, self.labels = vocabulary, cells, labels
-        self.settings, self.pretrained = settings, pretrained
+        self.settings, self.pretrained, self.adapted = settings, pretrained, list(adapted)
         self.languages = sorted({language for language, _ in cells})
         counts = {task: len(names) for task, names in labels.items()}
-        self.model = IntentModel(table, cells, counts, settings, pretrained)
-        self._served = {
+        self.model = IntentModel(table, cells, counts, settings, pretrained, adapted)
+        grid = self.model.grid
+        served = {
             (language, task)
             for language in self.languages
             for task in labels
-            if settings.row(language, task) in self.model.grid.rows
-            and settings.column(language, task) in self.model.grid.columns
+            if settings.row(language, task) in grid.rows
+            and settings.column(language, task) in grid.columns
         }
+        shared = settings.shares_all or (pretrained is not None and settings.share_languages)
+        self.menu = Menu(self.languages, labels, served, shared and not len(grid.private))
         self._one_cells: dict[Cell, OneCell] = {}
 
     @property
     def device(self) -> torch.device:
         return self.model.table.weight.device
 
-    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        folder.check_free(Path(path), overwrite)
-        folder.save(Path(path), "intent", self.saved())
-
     def saved(self) -> folder.Saved:
-        config = {
-            "settings": self.settings.model_dump(),
-            "cells": self.cells,
-            "labels": self.labels,
-        }
+        config = {"settings": self.settings.model_dump(), "cells": self.cells}
+        config |= {"labels": self.labels, "adapted": self.adapted}
         if self.pretrained:
             config["encoder"] = self.pretrained.config()
         return folder.Saved(config, self.vocabulary.to_json(), self.model.state_dict())
 
     @overload
     def predict(  # type: ignore[overload-overlap]
-        self, texts: str, language: str | None = None, task: str | None = None
+        self,
+        texts: str,
+        language: str | None = ...,
+        task: str | None = ...,
+        *,
+        threshold: float = ...,
     ) -> Prediction: ...
     @overload
     def predict(
-        self, texts: Sequence[str], language: str | None = None, task: str | None = None
+        self,
+        texts: Sequence[str],
+        language: str | None = ...,
+        task: str | None = ...,
+        *,
+        threshold: float = ...,
     ) -> list[Prediction]: ...
+    @overload
     def predict(
-        self, texts: str | Sequence[str], language: str | None = None, task: str | None = None
-    ) -> Prediction | list[Prediction]:
-        """Labels one text or many. `language` and `task` are needed if the model has several."""
-        listed = [texts] if isinstance(texts, str) else list(texts)
-        predictions = self._predict(listed, [self.cell(language, task)] * len(listed))
-        return predictions[0] if isinstance(texts, str) else predictions
+        self,
+        texts: str | Sequence[str],
+        language: str | None = ...,
+        task: str | None = ...,
+        *,
+        top: int | None,
+        threshold: float = ...,
+    ) -> Any: ...
+    def predict(
+        self,
+        texts: str | Sequence[str],
+        language: str | None = None,
+        task: str | None = None,
+        *,
+        top: int | None = None,
+        threshold: float = 0.0,
+    ) -> Any:
+        """Returns a `Prediction` for one text, or a list of them for many.
 
-    def predict_rows(self, source: Source, layout: Layout = Layout()) -> Iterator[dict[str, Any]]:
+        Args:
+            texts: One or many.
+            language: Needed only if the model has an encoder for each, which the default has not.
+            task: Needed if the model has several.
+            top: Gives each text a list of this many predictions at most, the likeliest first.
+            threshold: The probability under which a label is None, or left out of such a list.
+        """
+        with as_input_error():
+            check_request(top, threshold)
+            cell = self.menu.cell(language, task)
+        listed = [texts] if isinstance(texts, str) else list(texts)
+        answers = [
+            answer(r, top, threshold) for r in self.rank(listed, [cell] * len(listed), top or 1)
+        ]
+        return answers[0] if isinstance(texts, str) else answers
+
+    def predict_rows(
+        self,
+        source: Source,
+        layout: Layout = Layout(),
+        *,
+        top: int | None = None,
+        threshold: float = 0.0,
+    ) -> Iterator[dict[str, Any]]:
         """Streams each row with `prediction` and `probability` added.
 
-        For a row that names no task, a model with several gives both as a dict over its tasks.
+        For a row that names no task, a model with several gives each as a dict over its tasks.
+
+        Args:
+            source: Files, records, a data frame or a dataset.
+            layout: How to read them.
+            top: Also adds `top`, a list of this many labels with their probabilities.
+            threshold: The probability under which `prediction` is None.
         """
-        rows = read_rows(source, layout)
-        while chunk := list(itertools.islice(rows, 4096)):
-            asked = [self._cells_asked(utterance) for _, utterance in chunk]
-            texts = [u.text for (_, u), cells in zip(chunk, asked, strict=True) for _ in cells]
-            predictions = iter(self._predict(texts, [cell for cells in asked for cell in cells]))
-            for (row, utterance), cells in zip(chunk, asked, strict=True):
-                own = {task: next(predictions) for _, task in cells}
-                answer: list[Any] = list(own[cells[0][1]])
-                if utterance.task is None and len(self.labels) > 1:
-                    answer = [{task: p[field] for task, p in own.items()} for field in (0, 1)]
-                yield {**row.values, "prediction": answer[0], "probability": answer[1]}
+        with as_input_error():
+            check_request(top, threshold)
+        return requests.predict_rows(self, source, self._lenient(layout), top, threshold)
 
     def evaluate(
         self,
@@ -134,8 +172,15 @@ class IntentClassifier:
         partition: str = "test",
         quiet: bool = False,
     ) -> IntentScores:
-        """Scores the labelled rows; where rows name their partition, only those of this one."""
-        rows = in_partition(read_labelled(source, layout), partition)
+        """Scores the labelled rows.
+
+        Args:
+            source: Files, records, a data frame or a dataset.
+            layout: How to read them.
+            partition: Which rows to score, where rows name their partition.
+            quiet: Whether to keep silent about rows that are cut or have no label.
+        """
+        rows = in_partition(read_labelled(source, self._lenient(layout)), partition)
         labelled = [utterance for utterance in rows if utterance.label is not None]
         if not labelled:
             raise InputError(f"there is no labelled {partition} row to score")
@@ -143,42 +188,41 @@ class IntentClassifier:
             say(f"{len(rows) - len(labelled):,} rows have no label, and are not scored")
         return self.score(labelled, self.examples(labelled, quiet=quiet))
 
+    def score(
+        self, utterances: Sequence[Utterance], examples: Examples, workers: Workers = Workers()
+    ) -> IntentScores:
+        return scoring.score(self.model, self.labels, utterances, examples, workers)
+
     def cell(self, language: str | None, task: str | None) -> Cell:
-        """Checks that the model can do this task in this language; None is its only one."""
-        if language is not None and task is not None and (language, task) in self._served:
-            return language, task
-        chosen = []
-        for noun, name, known in (
-            ("language", language, self.languages),
-            ("task", task, list(self.labels)),
-        ):
-            if (name is None and len(known) == 1) or known == [UNNAMED]:
-                name = known[0]
-            if name is None or name not in known:
-                problem = f"no {noun} is given" if name is None else f"unknown {noun} {name!r}"
-                raise InputError(f"{problem}; the model knows {known}")
-            chosen.append(name)
-        language, task = chosen
-        if (language, task) not in self._served:
-            raise InputError(
-                f"the model has no encoder for {task!r} in {language!r}; it has {self.cells}"
-            )
-        return language, task
+        """The cell whose weights serve this task in this language; None is the only one."""
+        with as_input_error():
+            return self.menu.cell(language, task)
+
+    def cell_of(self, utterance: Utterance) -> Cell:
+        try:
+            return self.menu.cell(utterance.language, utterance.task)
+        except ValueError as error:
+            raise utterance.error(str(error)) from None
 
     def examples(self, utterances: Sequence[Utterance], *, quiet: bool = False) -> Examples:
-        cells = [self._cell_of(utterance) for utterance in utterances]
+        shown, routes = [], []
+        for utterance in utterances:
+            language, task = self.cell_of(utterance)
+            named = (utterance.language or UNNAMED) if self.menu.any_language else language
+            shown.append((named, task))
+            routes.append(shown[-1] if shown[-1] in self.menu.served else (language, task))
         numbers = {
             task: {label: i for i, label in enumerate(names)} for task, names in self.labels.items()
         }
         labels = [
             numbers[task].get(u.label or "", -1)
-            for u, (_, task) in zip(utterances, cells, strict=True)
+            for u, (_, task) in zip(utterances, routes, strict=True)
         ]
         grid, settings = self.model.grid, self.settings
-        rows = [grid.row_names.position(settings.row(*cell)) for cell in cells]
-        columns = [grid.column_names.position(settings.column(*cell)) for cell in cells]
-        texts = self._encode([utterance.text for utterance in utterances], cells, quiet)
-        return Examples(cells, texts, *np.array([rows, columns, labels], dtype=np.int64))
+        rows = [grid.row_names.position(settings.row(*cell)) for cell in routes]
+        columns = [grid.column_names.position(settings.column(*cell)) for cell in routes]
+        texts = self._encode([utterance.text for utterance in utterances], routes, quiet)
+        return Examples(shown, texts, *np.array([rows, columns, labels], dtype=np.int64))
 
     def one_cell(self, cell: Cell) -> OneCell:
         if cell not in self._one_cells:
@@ -186,60 +230,27 @@ class IntentClassifier:
             self._one_cells[cell] = OneCell(self.model, row, column)
         return self._one_cells[cell]
 
-    def outputs(
-        self, examples: Examples, workers: Workers = Workers()
-    ) -> Iterator[tuple[np.ndarray, IntentOutput]]:
-        """Runs the model on batches of like length, and yields each with its examples' numbers."""
-        batches = [
-            batch[np.argsort(examples.columns[batch], kind="stable")]
-            for batch in _batches(np.arange(len(examples.cells)), examples.texts.lengths)
-        ]
-        for batch in workers.share(batches):
-            rows, columns = (
-                torch.from_numpy(part[batch]) for part in (examples.rows, examples.columns)
-            )
-            with torch.inference_mode():
-                output = self.model(examples.texts.bags(batch).to(self.device), rows, columns)
-            yield batch, output
+    @torch.inference_mode()
+    def rank(self, texts: Sequence[str], cells: Sequence[Cell], top: int) -> list[list[Prediction]]:
+        """Each text's likeliest labels, in its own cell."""
+        encoded, table = self._encode(texts, cells, quiet=False), self.model.table
+        found: dict[int, list[Prediction]] = {}
+        numbers: Mapping[Cell, list[int]] = defaultdict(list)
+        for number, cell in enumerate(cells):
+            numbers[cell].append(number)
+        for cell, own in numbers.items():
+            for batch in encoded.batches(np.array(own)):
+                bags = bags_of(encoded, batch).to(table.weight.device)
+                logits = self.one_cell(cell)(pad(embed_bags(table, bags), bags.mask), bags.mask)
+                rankings = ranked(logits.float().cpu().numpy(), self.labels[cell[1]], top)
+                found.update(zip(batch.tolist(), rankings, strict=True))
+        return [found[number] for number in range(len(texts))]
 
-    def score(
-        self, utterances: Sequence[Utterance], examples: Examples, workers: Workers = Workers()
-    ) -> IntentScores:
-        results = []
-        for batch, output in self.outputs(examples, workers):
-            for places, logits in output.logits:
-                numbers = batch[places.cpu().numpy()]
-                chances, labels = logits.log_softmax(1).cpu().numpy(), examples.labels[numbers]
-                losses = np.where(labels < 0, 0, -chances[np.arange(len(labels)), labels])
-                results.append((numbers, chances.argmax(1) == labels, losses))
-        numbers, right, losses = map(np.concatenate, zip(*workers.gather(results), strict=True))
-        totals = Counter(examples.cells[i] for i in numbers)
-        hits = Counter(examples.cells[i] for i in numbers[right])
-        unseen = {cell: Counter[str]() for cell in totals}
-        for i in np.flatnonzero(examples.labels < 0).tolist():
-            unseen[examples.cells[i]][utterances[i].label or ""] += 1
-        cells = [
-            CellScore(*cell, n, hits[cell] / n, dict(unseen[cell]))
-            for cell, n in sorted(totals.items())
-        ]
-        return IntentScores(cells, float(losses.mean()))
-
-    def _cell_of(self, utterance: Utterance) -> Cell:
-        try:
-            return self.cell(utterance.language, utterance.task)
-        except InputError as error:
-            raise utterance.error(str(error)) from None
-
-    def _cells_asked(self, utterance: Utterance) -> list[Cell]:
-        language = utterance.language or self.languages[0]
-        tasks = [
-            task
-            for task in self.labels
-            if utterance.task is None and (language, task) in self._served
-        ]
-        return [self._cell_of(utterance._replace(task=task)) for task in tasks] or [
-            self._cell_of(utterance)
-        ]
+    def _lenient(self, layout: Layout) -> Layout:
+        """Where the language changes nothing, a row need not have one."""
+        lacking = self.menu.any_language and layout.language is None
+        only = self.languages[0] if len(self.languages) == 1 else UNNAMED
+        return replace(layout, language=only) if lacking else layout
 
     def _encode(self, texts: Sequence[str], cells: Sequence[Cell], quiet: bool) -> EncodedTexts:
         limit = self.settings.max_tokens
@@ -248,44 +259,14 @@ class IntentClassifier:
             say(f"{encoded.cut:,} of {len(texts):,} texts are cut to {limit} tokens")
         return encoded
 
-    @torch.inference_mode()
-    def _predict(self, texts: Sequence[str], cells: Sequence[Cell]) -> list[Prediction]:
-        encoded, table = self._encode(texts, cells, quiet=False), self.model.table
-        found: dict[int, Prediction] = {}
-        numbers: dict[Cell, list[int]] = {}
-        for number, cell in enumerate(cells):
-            numbers.setdefault(cell, []).append(number)
-        for cell, own in numbers.items():
-            model, names = self.one_cell(cell), self.labels[cell[1]]
-            for batch in _batches(np.array(own), encoded.lengths):
-                bags = encoded.bags(batch).to(table.weight.device)
-                logits = model(pad(embed_bags(table, bags), bags.mask), bags.mask)
-                chances, labels = logits.softmax(1).max(1)
-                predictions = map(
-                    Prediction, map(names.__getitem__, labels.tolist()), chances.tolist()
-                )
-                found.update(zip(batch.tolist(), predictions, strict=True))
-        return [found[number] for number in range(len(texts))]
 
+def load(path: str | os.PathLike[str], *, device: Device = None) -> IntentClassifier:
+    """Opens a saved model. No code in the folder is run.
 
-def _batches(numbers: np.ndarray, lengths: np.ndarray) -> Iterator[np.ndarray]:
-    """These texts' numbers, in batches of like length."""
-    order = numbers[(-lengths[numbers]).argsort(kind="stable")]
-    while len(order):
-        size = max(1, _TOKENS_AT_ONCE // max(1, lengths[order[0]]))
-        yield order[:size]
-        order = order[size:]
-
-
-def table_of(settings: IntentSettings, cell: Cell) -> str:
-    """The part of the vocabulary that a cell uses. Separate parts are separate embedding tables."""
-    return "" if settings.shares_all else settings.row(*cell)
-
-
-def load(
-    path: str | os.PathLike[str], *, device: torch.device | str | None = None
-) -> IntentClassifier:
-    """Opens a saved model, on a GPU if there is one. No code in the folder is run."""
+    Args:
+        path: The folder that `train` or `save` wrote.
+        device: By default a GPU if there is one.
+    """
     config, words, weights = folder.load(Path(path), "intent")
     with folder.blaming(Path(path)), torch.random.fork_rng([]):
         pretrained = (
@@ -296,9 +277,10 @@ def load(
             vocabulary_from_json(words),
             [(language, task) for language, task in config["cells"]],
             config["labels"],
-            IntentSettings.model_validate(config["settings"]),
+            IntentSettings.model_validate(_BEFORE_FORMAT_2 | config["settings"]),
             pretrained,
+            config.get("adapted", ()),
         )
         classifier.model.load_state_dict(weights)
-    classifier.model.to(device or default_device()).eval()
+    classifier.model.to(chosen_device(device)).eval()
     return classifier

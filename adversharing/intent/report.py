@@ -1,14 +1,19 @@
 """What the intent model's report shows."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from adversharing.intent.classifier import Examples, IntentClassifier
+from adversharing.data.utterances import Utterance
+from adversharing.intent.classifier import IntentClassifier
+from adversharing.intent.examples import Examples
 from adversharing.intent.scores import IntentScores
+from adversharing.intent.scoring import outputs
+from adversharing.intent.splits import cell_of
 from adversharing.training.console import Table
 from adversharing.training.report import (
     History,
@@ -20,6 +25,8 @@ from adversharing.training.report import (
 )
 
 _MOST_PICTURED = 8  # columns
+_MOST_UNLABELLED = 1000  # rows of a cell
+_MOST_LISTED = 8  # labels of a cell
 
 
 class Features(NamedTuple):
@@ -31,7 +38,7 @@ class Features(NamedTuple):
 
 def features_of(classifier: IntentClassifier, examples: Examples) -> Features:
     numbers, lower, upper = [], [], []
-    for batch, output in classifier.outputs(examples):
+    for batch, output in outputs(classifier.model, examples):
         numbers.append(batch)
         lengths = examples.texts.lengths[batch, None]
         real = output.grid.row_features.new_tensor(
@@ -47,8 +54,22 @@ def features_of(classifier: IntentClassifier, examples: Examples) -> Features:
 
 
 def write_intent_report(
-    out: Path, classifier: IntentClassifier, dev: Examples, scores: IntentScores, history: History
+    out: Path,
+    classifier: IntentClassifier,
+    dev_rows: Sequence[Utterance],
+    train_rows: Sequence[Utterance],
+    scores: IntentScores,
+    history: History,
 ) -> None:
+    unlabelled = defaultdict(list)
+    for row in train_rows:
+        if row.label is None:
+            unlabelled[cell_of(row)].append(row)
+    sampled = {
+        cell: own[:: -(-len(own) // _MOST_UNLABELLED)] for cell, own in sorted(unlabelled.items())
+    }
+    shown = [*dev_rows, *(row for own in sampled.values() for row in own)]
+    dev = classifier.examples(shown, quiet=True)
     settings, features = classifier.settings, features_of(classifier, dev)
     guessed = adversary_accuracies([record for record in history if record["best"]][-1]["metrics"])
     sides: dict[tuple[str, str], list[int]] = defaultdict(list)
@@ -68,8 +89,7 @@ def write_intent_report(
             own = f"{guessed[f'{side} {name}']:.1%}" if f"{side} {name}" in guessed else "none"
             rows.append([name, hidden, own, *probe_cells(vectors[numbers], domains)])
         if side == "column" and len(drawn) < 2 * _MOST_PICTURED:
-            names = [*classifier.labels[dev.cells[numbers[0]][1]], "(unseen)"]
-            labels = [names[dev.labels[i]] for i in numbers]
+            labels = [shown[i].label or "(no label)" for i in numbers]
             drawn += pictures(name, vectors[numbers], {"language": domains, "label": labels})
 
     hiding = Table(
@@ -77,13 +97,38 @@ def write_intent_report(
         ["encoder", "guessed", "adversary", "probe", "95% interval", "chance"],
         rows,
         note="Balanced accuracies. The adversary's is on training batches, and can be low merely "
-        "because the encoder outruns it. The probe is fitted afresh on dev rows: trust that one.",
+        "because the encoder outruns it. The probe is fitted afresh, on dev rows and unlabelled "
+        "ones: trust that one.",
     )
+    tables = scores.table("Dev accuracy"), _predicted_mixes(classifier, sampled, train_rows), hiding
     write_report(
         out,
         "Intent model",
         settings,
         history,
-        [scores.table("Dev accuracy"), *[hiding] * bool(rows)],
+        [table for table in (*tables, *scores.details()) if table.rows],
         drawn,
+    )
+
+
+def _predicted_mixes(
+    classifier: IntentClassifier,
+    unlabelled: dict[tuple[str, str], list[Utterance]],
+    train_rows: Sequence[Utterance],
+) -> Table:
+    known: dict[str, Counter[str | None]] = defaultdict(Counter)
+    for row in train_rows:
+        known[cell_of(row)[1]][row.label] += row.label is not None
+    rows = []
+    for (language, task), own in unlabelled.items():
+        predictions = classifier.predict([row.text for row in own], language, task)
+        for label, count in Counter(p.label for p in predictions).most_common(_MOST_LISTED):
+            shares = count / len(own), known[task][label] / max(known[task].total(), 1)
+            rows.append([language, task, str(label), *(f"{share:.1%}" for share in shares)])
+    return Table(
+        "What is predicted for the unlabelled rows",
+        ["language", "task", "label", "predicted", "among the labelled rows"],
+        rows,
+        note="Each label's share. If one is far commoner than you expect of that language, the "
+        "model has not learnt it: label a few dozen of its rows.",
     )

@@ -25,14 +25,16 @@ class IntentSettings(TrainingSettings, IntentArchitecture):
     """The share of features left out in training."""
     word_dropout: Rate = 0.1
     """The share of tokens blanked in training."""
-    label_smoothing: Rate = 0.1
-    """The share of each label's weight that is spread over the others."""
     perturbation: NonNegativeFloat = 0.1
     """If positive, each batch is seen again with its embeddings moved this far the worst way."""
     temperature: Annotated[float, Field(ge=1)] = 1.0
     """A cell of n rows is sampled in proportion to `n ** (1 / temperature)`."""
     summed_loss: bool = False
     """Whether losses are sums over the batch, as in the paper, or means."""
+    self_training: bool = True
+    """Whether an `AdaptiveHead` learns from unlabelled rows. If not, they feed only adversaries."""
+    exact_labels: bool = False
+    """Whether labels such as `C` and `c` are two. If not, they are refused as a slip of typing."""
 
 
 PRESETS = {
@@ -50,7 +52,9 @@ PRESETS = {
         word_dropout=0,
         label_smoothing=0,
         perturbation=0,
+        self_training=False,
         objective="reversal",
+        align="distributions",
         balanced=False,
         bound=None,
         task_adversary=0.01,

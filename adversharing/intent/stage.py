@@ -1,18 +1,27 @@
 """The intent model's batches and losses."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
 
-from adversharing import GridOutput
+from adversharing import AdaptiveHead, GridOutput
+from adversharing.data.bags import bags_of
 from adversharing.data.utterances import Utterance
-from adversharing.intent.classifier import Examples, IntentClassifier
+from adversharing.intent.classifier import IntentClassifier
+from adversharing.intent.examples import Examples
+from adversharing.intent.scores import IntentScores
+from adversharing.intent.scoring import calibrate
 from adversharing.models.embeddings import text_norms
 from adversharing.training.loop import DevScore, Metrics
 from adversharing.training.workers import Workers
+
+_FULL_VOTE = 200  # dev rows, from which a cell counts fully in choosing the epoch
 
 
 class IntentStage:
@@ -34,6 +43,9 @@ class IntentStage:
             1 / self.settings.temperature - 1
         )
         self.repeats = repeats / repeats.mean()
+        self.heads = [head for head in classifier.model.outputs if isinstance(head, AdaptiveHead)]
+        for head in self.heads:
+            head.progress.total_steps = self.epochs * self.steps_per_epoch
 
     def plan(self, rng: np.random.Generator) -> list[np.ndarray]:
         """Evenly spaced draws: a row that is due 2.3 times comes twice or three times."""
@@ -47,50 +59,71 @@ class IntentStage:
         self, model: nn.Module, samples: np.ndarray, rng: np.random.Generator
     ) -> Iterator[tuple[Tensor, Metrics]]:
         settings, train, device = self.settings, self.train, self.classifier.device
-        bags = train.texts.bags(samples, rng, settings.feature_dropout, settings.word_dropout).to(
-            device
-        )
+        noise = rng, settings.feature_dropout, settings.word_dropout
+        bags = bags_of(train.texts, samples, *noise).to(device)
         rows, columns, labels = (
             torch.from_numpy(part[samples]) for part in (train.rows, train.columns, train.labels)
         )
         labels, labelled = labels.to(device), int((labels >= 0).sum())
-        factor = len(samples) if settings.summed_loss else 1
+        factor, clean = len(samples) if settings.summed_loss else 1, None
+        if self.heads:
+            with torch.no_grad():
+                whole = bags_of(train.texts, samples).to(device)
+                clean = self.classifier.model.eval()(whole, rows, columns).vectors
+            self.classifier.model.train()
 
         def run(nudge: Tensor | None, measure: bool = True) -> tuple[Tensor, Metrics]:
-            output = model(bags, rows, columns, labels, nudge)
-            losses = [
-                nn.functional.cross_entropy(
-                    logits,
-                    labels[places],
-                    ignore_index=-1,
-                    reduction="sum",
-                    label_smoothing=settings.label_smoothing,
-                )
-                for places, logits in output.logits
-            ]
-            total = torch.stack(losses).sum()
-            metrics = {}
+            output = model(bags, rows, columns, labels, nudge, clean)
+            totals, adapted = [], output.adapted_losses
+            for place, (places, logits) in enumerate(output.logits):
+                if place in adapted:
+                    totals.append(adapted[place] * (len(places) * max(labelled, 1) / len(samples)))
+                    continue
+                options: dict[str, Any] = {
+                    "ignore_index": -1,
+                    "label_smoothing": settings.label_smoothing,
+                }
+                totals.append(cross_entropy(logits, labels[places], reduction="sum", **options))
+            total, metrics = torch.stack(totals).sum(), {}
             if measure:
                 metrics = _adversary_metrics(output.grid)
                 metrics["train/loss"] = total.item(), float(labelled)
             return factor * (total / max(labelled, 1) + output.grid.loss), metrics
 
-        if not settings.perturbation:
+        if settings.perturbation:
+            # Miyato et al. 2017: the first pass shows which way each text's embeddings should not
+            # move. Its loss has been backpropagated by the time that this generator goes on.
+            width = self.classifier.model.table.embedding_dim
+            nudge = torch.zeros(len(bags.starts), width, device=device, requires_grad=True)
+            loss, metrics = run(nudge)
+            yield loss / 2, metrics
+            assert nudge.grad is not None
+            worst = nudge.grad / text_norms(nudge.grad, bags.mask).clamp(min=1e-20)
+            yield run(settings.perturbation * worst, measure=False)[0] / 2, {}
+        else:
             yield run(None)
-            return
-        # Miyato et al. 2017: the first pass shows which way each text's embeddings should not move.
-        width = self.classifier.model.table.embedding_dim
-        nudge = torch.zeros(len(bags.starts), width, device=device, requires_grad=True)
-        loss, metrics = run(nudge)
-        yield loss / 2, metrics
-        assert nudge.grad is not None
-        worst = nudge.grad / text_norms(nudge.grad, bags.mask).clamp(min=1e-20)
-        yield run(settings.perturbation * worst, measure=False)[0] / 2, {}
+        for head in self.heads:
+            head.progress.step()
 
     def score(self, workers: Workers) -> DevScore:
+        self.classifier.model.calibration.reset_parameters()  # The loss steers the learning rate.
         scores = self.classifier.score(self.dev_rows, self.dev, workers)
         parts = {f"{cell.language} {cell.task}": cell.accuracy for cell in scores.cells}
-        return DevScore(scores.macro, scores.loss, parts)
+        accuracy, error = _weighted_accuracy(scores)
+        # Dev rows say nothing of the languages without labels, which gain until the very end.
+        return DevScore(accuracy, scores.loss, parts, math.inf if self.heads else 2 * error)
+
+    def prepare_to_keep(self) -> None:
+        calibrate(self.classifier.model, self.dev)
+
+
+def _weighted_accuracy(scores: IntentScores) -> tuple[float, float]:
+    """The cells' mean accuracy, in which those with few rows count less, and its standard error."""
+    sizes = np.array([cell.samples for cell in scores.cells])
+    accuracies = np.array([cell.accuracy for cell in scores.cells])
+    weights = sizes.clip(max=_FULL_VOTE) / sizes.clip(max=_FULL_VOTE).sum()
+    softened = (accuracies * sizes + 2) / (sizes + 4)
+    return float(weights @ accuracies), math.sqrt(weights**2 @ (softened * (1 - softened) / sizes))
 
 
 def _adversary_metrics(grid: GridOutput) -> Metrics:

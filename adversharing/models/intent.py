@@ -7,14 +7,23 @@ label ~ softmax(Linear(AttentionSum(u)))
 
 import math
 from collections import Counter
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
+from typing import NamedTuple, cast
 
 import torch
 from pydantic import NonNegativeFloat, NonNegativeInt, field_validator
 from torch import Tensor, nn
 
-from adversharing import AttentionSum, BiLSTM, DomainAdversary, GridOutput, SharedEncoderGrid
+from adversharing import (
+    AdaptiveHead,
+    AttentionSum,
+    BiLSTM,
+    DomainAdversary,
+    GridOutput,
+    SharedEncoderGrid,
+)
+from adversharing.blocks.adversary import Align
+from adversharing.blocks.buffers import Zeroed
 from adversharing.blocks.domain_adversary import DEFAULT_BOUNDS, DEFAULT_OBJECTIVE, listed
 from adversharing.models.dropout import Dropout
 from adversharing.models.embeddings import Bags, SparseTable, embed_bags, pad, text_norms
@@ -49,6 +58,8 @@ class IntentArchitecture(Settings):
     """Whether each cell of a shared task also has an upper encoder of its own."""
     objective: str = DEFAULT_OBJECTIVE
     """The adversaries', as in `DomainAdversary`."""
+    align: Align = "classes"
+    """Whether a language adversary matches the languages label by label, or as wholes."""
     balanced: bool = True
     """Whether an adversary's domains count equally."""
     bound: NonNegativeFloat | None = DEFAULT_BOUNDS["distributions"]
@@ -57,6 +68,8 @@ class IntentArchitecture(Settings):
     """α, the weight of the adversaries that guess the task. With 0 there are none."""
     language_adversary: NonNegativeFloat = 1.0
     """β, the weight of the adversaries that guess the language."""
+    label_smoothing: Rate = 0.1
+    """The share of each label's weight that is spread over the others."""
 
     @field_validator("objective")
     @classmethod
@@ -85,6 +98,8 @@ class IntentOutput(NamedTuple):
     vectors: list[Tensor]
     """What each of those columns' classifiers read."""
     grid: GridOutput
+    adapted_losses: dict[int, Tensor]
+    """In training, the loss of each of those columns that is adapted, by its place among them."""
 
 
 class Layer(nn.Module):
@@ -126,6 +141,7 @@ class IntentModel(nn.Module):
         cells: The (language, task) pairs that have training data.
         labels: How many each task has.
         pretrained: Takes the place of all the BiLSTMs.
+        adapted: The columns whose output layer is an `AdaptiveHead`, which aligns the languages.
     """
 
     def __init__(
@@ -135,14 +151,15 @@ class IntentModel(nn.Module):
         labels: dict[str, int],
         architecture: IntentArchitecture,
         pretrained: PretrainedEncoder | None = None,
+        adapted: Collection[str] = (),
     ) -> None:
         super().__init__()
         a = architecture
-        self.is_conditional = "cdan" in listed(a.objective)
+        self.is_conditional = a.align == "classes" or "cdan" in listed(a.objective)
         self.table, self.dropout = table, Dropout(0.0 if pretrained else a.dropout)
         width = pretrained.width if pretrained else 2 * a.hidden_size
-        short = a.vector_size or max(16, math.ceil(2 * max(labels.values()) ** 0.5))
-        size = short if a.bottleneck else width
+        self.vector_size = a.vector_size or max(16, math.ceil(2 * max(labels.values()) ** 0.5))
+        size = self.vector_size if a.bottleneck else width
         filled = [(a.row(*cell), a.column(*cell)) for cell in cells]
         classes = {a.column(language, task): labels[task] for language, task in cells}
         columns_of = {row: [c for r, c in filled if r == row] for row, _ in filled}
@@ -182,14 +199,39 @@ class IntentModel(nn.Module):
             column_adversaries={
                 column: adversary(size, languages, a.language_adversary, classes[column])
                 for column, languages in rows_of.items()
-                if a.language_adversary and len(languages) > 1
+                if a.language_adversary and len(languages) > 1 and column not in adapted
             },
             private={cell: upper() for cell in filled if a.private and len(rows_of[cell[1]]) > 1},
         )
         read = size * 2 if len(self.grid.private) else size
         pooled = a.bottleneck or pretrained is not None
         self.attentions = nn.ModuleList([] if pooled else (AttentionSum(read) for _ in classes))
-        self.outputs = nn.ModuleList(nn.Linear(read, count) for count in classes.values())
+
+        def head(count: int) -> AdaptiveHead:
+            made = AdaptiveHead(
+                *(read, count, len(columns_of)),
+                alignment="adversary" if a.language_adversary else None,
+                label_smoothing=a.label_smoothing,
+            )
+            if made.aligner is not None:
+                made.aligner.weight, made.aligner.bound = a.language_adversary, a.bound
+            return made
+
+        self.outputs = nn.ModuleList(
+            head(count) if column in adapted else nn.Linear(read, count)
+            for column, count in classes.items()
+        )
+        self.calibration = Zeroed(log_scales=torch.zeros(len(classes)))
+
+    @property
+    def log_scales(self) -> Tensor:
+        """For each column, the log of what its logits are multiplied by outside training."""
+        return self.calibration.get_buffer("log_scales")
+
+    def output_layer(self, column: int) -> nn.Linear:
+        """The layer that predicts. A head's class mixes are left out, so no language is needed."""
+        layer = self.outputs[column]
+        return cast(nn.Linear, layer.classifier if isinstance(layer, AdaptiveHead) else layer)
 
     def forward(
         self,
@@ -198,15 +240,32 @@ class IntentModel(nn.Module):
         column: Tensor,
         labels: Tensor | None = None,
         nudge: Tensor | None = None,
+        clean: Sequence[Tensor] | None = None,
     ) -> IntentOutput:
-        """`row` and `column` are indices. `nudge` moves each token, in units of its text's norm."""
+        """Classifies a batch.
+
+        Args:
+            bags: The texts.
+            row: Each text's index among the grid's rows.
+            column: Its index among the columns.
+            labels: In training: negative where unknown.
+            nudge: Moves each token, in units of its text's norm.
+            clean: The same texts' `vectors` without noise, for guessing the unknown labels.
+        """
         tokens = embed_bags(self.table, bags)
         if nudge is not None:
             tokens = tokens + nudge * text_norms(tokens.detach(), bags.mask)
-        return self.classify(pad(self.dropout(tokens), bags.mask), bags.mask, row, column, labels)
+        x = pad(self.dropout(tokens), bags.mask)
+        return self.classify(x, bags.mask, row, column, labels, clean)
 
     def classify(
-        self, x: Tensor, mask: Tensor, row: Tensor, column: Tensor, labels: Tensor | None
+        self,
+        x: Tensor,
+        mask: Tensor,
+        row: Tensor,
+        column: Tensor,
+        labels: Tensor | None,
+        clean: Sequence[Tensor] | None = None,
     ) -> IntentOutput:
         condition = labels if self.is_conditional else None
         grid = self.grid(x, row, column, mask, condition=condition, judge=self.training)
@@ -218,13 +277,24 @@ class IntentModel(nn.Module):
         places, sizes = column.argsort(stable=True).to(x.device), [counts[i] for i in present]
         if chosen != sorted(chosen):
             features, mask = features.index_select(0, places), mask[places]
-        vectors, logits = [], []
+        vectors: list[Tensor] = []
+        logits: list[tuple[Tensor, Tensor]] = []
+        losses = {}
         for index, samples, u, real in zip(
             present, places.split(sizes), features.split(sizes), mask.split(sizes), strict=True
         ):
             vectors.append(self.attentions[index](u, real) if self.attentions else u)
-            logits.append((samples, self.outputs[index](vectors[-1]).float()))
-        return IntentOutput(logits, vectors, grid)
+            head, place = self.outputs[index], len(logits)
+            if self.training and labels is not None and isinstance(head, AdaptiveHead):
+                still = None if clean is None else clean[place]
+                domain = row.to(x.device)[samples]
+                losses[place], scores = head(vectors[-1], domain, labels[samples], clean=still)
+            else:
+                scores = self.output_layer(index)(vectors[-1]).float()
+            logits.append(
+                (samples, scores if self.training else scores * self.log_scales[index].exp())
+            )
+        return IntentOutput(logits, vectors, grid, losses)
 
 
 class OneCell(nn.Module):
@@ -236,7 +306,11 @@ class OneCell(nn.Module):
         self.lower, self.upper = grid.rows[row], grid.columns[column]
         self.widened, self.private = len(grid.private) > 0, grid.private.get(repr((row, column)))
         self.attention = model.attentions[index] if model.attentions else None
-        self.output = model.outputs[index]
+        self.output, self.calibration, self.index = (
+            model.output_layer(index),
+            model.calibration,
+            index,
+        )
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         """Maps embedded tokens to logits."""
@@ -244,4 +318,5 @@ class OneCell(nn.Module):
         u = self.upper(h, mask)
         if self.widened:
             u = _beside(u, None if self.private is None else self.private(h, mask))
-        return self.output(u if self.attention is None else self.attention(u, mask))
+        logits = self.output(u if self.attention is None else self.attention(u, mask))
+        return logits * self.calibration.get_buffer("log_scales")[self.index].exp()

@@ -40,7 +40,8 @@ def download(name: str) -> Download:
     lookup = model.get_input_embeddings()
     with torch.no_grad():  # Some tables scale what they return.
         table = lookup(torch.arange(lookup.num_embeddings))
-    positions = getattr(model.config, "max_position_embeddings", 514) - 2
+    positions = getattr(model.config, "max_position_embeddings", -1)  # negative if unlimited
+    positions = 512 if positions < 0 else positions - 2
     return Download(model, table, backend, min(tokenizer.model_max_length, positions))
 
 
@@ -48,7 +49,8 @@ class _Linear(nn.Linear):
     """Predicts by way of our own product, which on some processors is twice as fast."""
 
     def forward(self, input: Tensor) -> Tensor:
-        if torch.is_grad_enabled() or not is_plain(input) or autocast_dtype(input):
+        serves = input.is_cpu and is_plain(input) and not autocast_dtype(input)
+        if torch.is_grad_enabled() or not serves:
             return super().forward(input)
         rows = linear(input.flatten(0, -2), self.weight, self.bias)
         return rows.unflatten(0, input.shape[:-1])
@@ -82,6 +84,21 @@ class PretrainedEncoder(nn.Module):
         described = transformers.AutoConfig.for_model(**config)
         return cls(transformers.AutoModel.from_config(described, trust_remote_code=False))
 
+    def check(self, table: Tensor, narrow: bool) -> None:
+        """Refuses an encoder that cannot be trained on embedded tokens, in bf16 if `narrow`."""
+        x, mask = table[:1].expand(2, 3, -1).clone(), torch.arange(3) < torch.tensor([[3], [2]])
+        try:
+            with torch.autocast("cpu", torch.bfloat16, narrow), torch.enable_grad():
+                torch.autograd.grad(self(x.requires_grad_(), mask).sum(), x)
+            with torch.no_grad():
+                self(x, mask)
+        except Exception as error:  # each model class has its own
+            cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
+            remedy = "; try --set precision=fp32" * narrow
+            raise InputError(
+                f"the encoder cannot run on embedded tokens ({cause}){remedy}"
+            ) from error
+
     def config(self) -> dict[str, Any]:
         return {key: value for key, value in self.body.config.to_dict().items() if key[0] != "_"}
 
@@ -101,4 +118,4 @@ class PretrainedEncoder(nn.Module):
         return output
 
     def _encode(self, x: Tensor, mask: Tensor) -> Tensor:
-        return self.body(inputs_embeds=x, attention_mask=mask).last_hidden_state
+        return self.body(inputs_embeds=x, attention_mask=mask.long()).last_hidden_state

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from adversharing.errors import InputError
 from adversharing.training import folder
 
 NAME = "checkpoint.safetensors"
+_FORMAT_1_CRITIC = re.compile(r"^critic\.(?=inner\.|bias\.|outer\.|directions)")
 
 
 @dataclass
@@ -28,6 +30,13 @@ class Position:
     sums: dict[str, list[float]] = field(default_factory=dict)
     """The epoch's training metrics so far, each as a total and a count."""
     history: list[dict[str, Any]] = field(default_factory=list)
+
+
+def kept_epoch(history: list[dict[str, Any]]) -> str:
+    """Says which epoch's weights a finished run's model has."""
+    kept = [record for record in history if record["best"]][-1]
+    stage = f" of the stage {kept['stage']!r}" * bool(kept["stage"])
+    return f"The model is that of epoch {kept['epoch']} of {history[-1]['epoch']}{stage}."
 
 
 class Checkpoint(NamedTuple):
@@ -51,6 +60,20 @@ def save(out: Path, run_id: str, checkpoint: Checkpoint) -> None:
     folder.write_atomically(out / NAME, folder.serialise(tensors, metadata))
 
 
+def version_in(out: Path) -> int:
+    """The format version of the folder's checkpoint, or 0 if it has none."""
+    if not (out / NAME).exists():
+        return 0
+    try:
+        with safetensors.safe_open(out / NAME, "pt") as file:
+            return int(file.metadata()["format_version"])
+    except (safetensors.SafetensorError, OSError, LookupError, TypeError, ValueError):
+        raise InputError(
+            f"{out}: holds a {NAME} that is damaged or that adversharing did not write; remove "
+            "it, or choose another folder"
+        ) from None
+
+
 def load(out: Path, run_id: str) -> Checkpoint | None:
     if not (out / NAME).exists():
         return None
@@ -59,6 +82,7 @@ def load(out: Path, run_id: str) -> Checkpoint | None:
         parts: dict[str, dict[str, Tensor]] = {part: {} for part in Checkpoint._fields[1:]}
         for key in file.keys():  # noqa: SIM118 (not a dict)
             part, _, name = key.partition("/")
+            name = _FORMAT_1_CRITIC.sub("critic.critics.", name)
             parts[part][name] = file.get_tensor(key).clone()
         return Checkpoint(Position(**json.loads(file.metadata()["position"])), **parts)
 

@@ -18,8 +18,12 @@ from torch import Tensor
 
 from adversharing.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CONFIG, REPORT = "config.json", "report.html"
+_BEGINNINGS = {
+    CONFIG: re.compile(rb'\s*\{\s*"format_version": \d+,\s*"kind": "\w+",\s*"files":'),
+    REPORT: re.compile(rb"(?s)\s*<!doctype html>.*default-src 'none'.*<title>(Intent|Chat) model<"),
+}
 _PART = re.compile(r"(weights|vocabulary)-([0-9a-f]{16})\.(safetensors|json)")
 
 
@@ -27,6 +31,25 @@ class Saved(NamedTuple):
     config: dict[str, Any]
     vocabulary: Any
     weights: dict[str, Tensor]
+
+
+class Savable:
+    """A trained model that can be written to a folder."""
+
+    kind: str
+
+    def saved(self) -> Saved:
+        raise NotImplementedError
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Writes the model for `load` to open.
+
+        Args:
+            path: A folder, which is made if need be.
+            overwrite: Whether to replace a model that is there.
+        """
+        check_free(Path(path), overwrite)
+        save(Path(path), self.kind, self.saved())
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -65,12 +88,27 @@ def save(folder: Path, kind: str, saved: Saved) -> None:
     for path in folder.iterdir():
         if _PART.fullmatch(path.name) and path.name not in files.values():
             path.unlink()
+    if _is_ours(folder / REPORT):  # It tells of the model that has just been replaced.
+        (folder / REPORT).unlink()
+
+
+def _is_ours(path: Path) -> bool:
+    """Whether a file with one of our names is one that we wrote. A link never is."""
+    if not path.is_file() or path.is_symlink():
+        return False
+    with path.open("rb") as file:
+        return _BEGINNINGS[path.name].match(file.read(1000)) is not None
 
 
 def check_free(folder: Path, overwrite: bool) -> None:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder}: a file; expected a folder to save the model in")
     for name, what in ((CONFIG, "a model"), (REPORT, REPORT)):
+        if os.path.lexists(folder / name) and not _is_ours(folder / name):
+            raise InputError(
+                f"{folder}: holds a {name} that adversharing did not write, and will not replace; "
+                "choose another folder"
+            )
         if (folder / name).exists() and not overwrite:
             raise InputError(
                 f"{folder}: already holds {what}; choose another folder, or pass --overwrite to "
@@ -90,7 +128,7 @@ def blaming(folder: Path) -> Iterator[None]:
         raise InputError(f"{folder}: the saved model is damaged ({cause})") from error
 
 
-def read_config(folder: Path, kind: str) -> dict[str, Any]:
+def read_config(folder: Path, kind: str | None) -> dict[str, Any]:
     if not (folder / CONFIG).is_file():
         raise InputError(f"{folder}: no saved model here; expected a folder with {CONFIG}")
     with blaming(folder):
@@ -100,7 +138,7 @@ def read_config(folder: Path, kind: str) -> dict[str, Any]:
                 f"{folder}: saved in format version {config['format_version']}, and this release "
                 f"reads up to {FORMAT_VERSION}; upgrade adversharing"
             )
-        if config["kind"] != kind:
+        if kind not in (config["kind"], None):
             raise InputError(f"{folder}: the model's kind is {config['kind']!r}; expected {kind!r}")
     return config
 

@@ -1,12 +1,10 @@
 """The training loop of both models."""
 
 import contextlib
-import hashlib
 import math
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -16,11 +14,12 @@ from torch import Tensor, nn
 
 from adversharing.errors import InputError, TrainingError
 from adversharing.training import checkpoint, folder
-from adversharing.training.checkpoint import Checkpoint, Position
-from adversharing.training.console import EpochBar, Table, say
+from adversharing.training.checkpoint import Checkpoint, Position, kept_epoch
+from adversharing.training.console import EpochBar, Table
 from adversharing.training.optimization import Optimization
+from adversharing.training.options import RunContext
 from adversharing.training.settings import TrainingSettings
-from adversharing.training.workers import TrainingWorkers, Workers, has_bf16
+from adversharing.training.workers import Workers, has_bf16
 
 Metrics = dict[str, tuple[float, float]]
 """Each a total and a count."""
@@ -38,6 +37,8 @@ class DevScore(NamedTuple):
     """The best model is the one where this is highest."""
     loss: float
     parts: dict[str, float]
+    margin: float = 0.0
+    """How far under the best score may be chance. Within it, the later epoch is kept."""
 
 
 class Stage(Protocol):
@@ -57,46 +58,8 @@ class Stage(Protocol):
 
     def score(self, workers: Workers) -> DevScore: ...
 
-
-@dataclass
-class RunOptions:
-    """Where a run writes, and what it shows. None of it changes the model."""
-
-    out: Path | None = None
-    resume: bool = False
-    overwrite: bool = False
-    trackers: Sequence[str] = ()
-    quiet: bool = False
-    workers: TrainingWorkers = field(init=False)
-
-    def __post_init__(self) -> None:
-        if self.out is None and (self.resume or self.trackers):
-            raise InputError("resuming and tracking need a folder; pass out=")
-        if self.out is not None:
-            folder.check_free(self.out, self.overwrite or self.resume)
-            if (self.out / checkpoint.NAME).exists() and not (self.overwrite or self.resume):
-                raise InputError(
-                    f"{self.out}: holds an interrupted run; pass --resume or --overwrite"
-                )
-        self.workers = TrainingWorkers(self.trackers, str(self.out) if self.out else None)
-        self.workers.accelerator.wait_for_everyone()  # nobody writes before all have looked
-        self.quiet |= self.workers.rank > 0
-
-    @property
-    def writes_to(self) -> Path | None:
-        return self.out if self.workers.rank == 0 else None
-
-    def say(self, message: str) -> None:
-        if not self.quiet:
-            say(message)
-
-
-def run_id(settings: TrainingSettings, data: Iterable[object]) -> str:
-    """Tells whether a resume has the settings and data of the run that it continues."""
-    digest = hashlib.sha256(settings.model_dump_json(exclude={"checkpoint_seconds"}).encode())
-    for item in data:
-        digest.update(repr(item).encode())
-    return digest.hexdigest()[:16]
+    def prepare_to_keep(self) -> None:
+        """Is called when the model as it stands has been chosen, before it is copied."""
 
 
 @contextlib.contextmanager
@@ -127,35 +90,45 @@ class Run:
     """Trains a model through its stages, and leaves it with the last stage's best weights.
 
     Args:
-        saved: Gives the model as it is now, for saving.
+        model: What is optimised.
+        owner: Saves it.
+        identity: The `run_id`.
     """
 
     def __init__(
         self,
         model: nn.Module,
-        kind: str,
+        owner: folder.Savable,
         settings: TrainingSettings,
-        options: RunOptions,
+        context: RunContext,
         identity: str,
-        saved: Callable[[], folder.Saved],
     ) -> None:
-        self.model, self.kind, self.settings, self.options = model, kind, settings, options
-        self.identity, self.saved, self.workers = identity, saved, options.workers
+        self.model, self.owner, self.settings, self.context = model, owner, settings, context
+        self.identity, self.options, self.workers = identity, context.options, context.workers
         self.position = Position()
         self.best: dict[str, Tensor] = {}
         self.saved_at = time.monotonic()
+        self.trackers: list[Any] = []
+        self.migrated = context.earlier_format_to_resume() is not None
+        out = self.options.out
+        present = folder.read_config(out, None) if out and (out / folder.CONFIG).exists() else {}
+        if self.migrated:
+            _check_same_settings(out, present["settings"], settings)
+            self.identity = present["run"]  # That release's way of telling the data is gone.
+        self.same_run = self.options.resume and present.get("run") == self.identity
+        # Another run's model stays until this one is finished. The checkpoint has our best so far.
+        self.replacing = bool(present) and not self.same_run
 
     def fit(self, stages: Sequence[Stage]) -> list[dict[str, Any]]:
         """Returns a record of each epoch."""
-        accelerator, out = self.workers.accelerator, self.options.writes_to
+        out = self.context.writes_to
         self.model.to(self.workers.device)
-        if out:
-            out.mkdir(parents=True, exist_ok=True)
-            if not self.options.resume:
-                (out / checkpoint.NAME).unlink(missing_ok=True)
         optimizer_state = self._resume(len(stages)) if self.options.resume else {}
-        accelerator.init_trackers("logs")
-        wrapped = accelerator.prepare_model(self.model, device_placement=False)
+        if out and not self.options.resume:
+            (out / checkpoint.NAME).unlink(missing_ok=True)
+        if out and self.replacing and not (out / checkpoint.NAME).exists():
+            checkpoint.save(out, self.identity, Checkpoint(self.position, {}, {}, {}))
+        self.trackers, wrapped = self.workers.start_trackers(out), self.workers.wrap(self.model)
 
         for stage in stages[self.position.stage :]:
             optimization = Optimization(
@@ -173,7 +146,7 @@ class Run:
         if out:
             self._save(out, finished=True)
             (out / checkpoint.NAME).unlink(missing_ok=True)
-        for tracker in accelerator.trackers:
+        for tracker in self.trackers:
             tracker.finish()
         self.model.eval()
         return self.position.history
@@ -182,30 +155,36 @@ class Run:
         self, title: str, score: Callable[[], Scores], report: Callable[[Path, Scores], None]
     ) -> None:
         """Shows the finished model's scores and writes its report, where either is wanted."""
-        options = self.options
-        if options.quiet and not options.writes_to:
+        context = self.context
+        if context.quiet and not context.writes_to:
             return
+        context.say(kept_epoch(self.position.history))
         scores = score()
-        if not options.quiet:
+        if not context.quiet:
             scores.table(title).show()
-        if options.writes_to:
-            report(options.writes_to, scores)
-            options.say(f"Saved the model and its report in {options.writes_to}")
+        if context.writes_to:
+            report(context.writes_to, scores)
+            context.say(f"Saved the model and its report in {context.writes_to}")
 
     def _resume(self, stages: int) -> dict[str, Tensor]:
         """Restores the run, and returns the optimizer's state."""
-        out = self.options.out
+        out, found = self.options.out, None
         assert out is not None
-        found = checkpoint.load(out, self.identity)
-        if found:
+        try:
+            found = checkpoint.load(out, self.identity)
+            if not found and self.replacing:
+                checkpoint.check_same_run(out, None, self.identity)
+        except InputError:
+            if not self.options.overwrite:
+                raise
+            if self.context.writes_to:
+                (out / checkpoint.NAME).unlink(missing_ok=True)
+        if found and found.model:
             self.position, self.best = found.position, found.best
             self.model.load_state_dict(found.model, strict=False)
-        elif (out / folder.CONFIG).exists():
-            config = folder.read_config(out, self.kind)
-            checkpoint.check_same_run(out, config.get("run"), self.identity)
-            if config.get("finished"):
-                self.position = Position(stages, history=config["history"])
-                self.model.load_state_dict(folder.load(out, self.kind).weights, strict=False)
+        elif self.same_run and (config := folder.read_config(out, None)).get("finished"):
+            self.position = Position(stages, history=config["history"])
+            self.model.load_state_dict(folder.load(out, self.owner.kind).weights, strict=False)
         place = (self.position.stage, self.position.epoch, self.position.batch)
         if len(set(self.workers.gather([place]))) > 1:
             raise InputError(f"{out}: differs between machines; a resume needs it on them all")
@@ -221,7 +200,7 @@ class Run:
         autocast = torch.autocast(workers.device.type, torch.bfloat16, narrow)
         self.model.train()
         title = f"{stage.name} epoch {at.epoch + 1}/{stage.epochs}".strip()
-        with EpochBar(title, len(batches), at.batch, self.options.quiet) as bar:
+        with EpochBar(title, len(batches), at.batch, self.context.quiet) as bar:
             while at.batch < len(batches):
                 rng = np.random.default_rng([*key, at.batch + 1, workers.rank])
                 _seed_torch(rng, workers.device)
@@ -253,7 +232,7 @@ class Run:
         dev = stage.score(self.workers)
         if not math.isfinite(dev.loss):
             raise self._diverged(f"the dev loss became {dev.loss} at the end")
-        improved = at.best_score is None or dev.score >= at.best_score
+        improved = at.best_score is None or dev.score >= at.best_score - dev.margin
         if at.best_loss is None or dev.loss < at.best_loss:
             at.best_loss = dev.loss
         elif self.settings.schedule == "plateau":
@@ -265,22 +244,25 @@ class Run:
         at.history.append(
             {"stage": stage.name, "epoch": at.epoch, "best": improved, "metrics": metrics}
         )
-        self.workers.accelerator.log(metrics, step=len(at.history))
+        for tracker in self.trackers:
+            tracker.log(metrics, step=len(at.history))
         if improved:
-            at.best_score = dev.score
+            at.best_score = max(dev.score, at.best_score or dev.score)
+            stage.prepare_to_keep()
             self.best = {name: value.to("cpu", copy=True) for name, value in self._state().items()}
-            if out := self.options.writes_to:
+            if (out := self.context.writes_to) and not self.replacing:
                 self._save(out, finished=False)
-        self.options.say(
+        self.context.say(
             f"{stage.name} epoch {at.epoch}/{stage.epochs}: ".lstrip()
             + f"loss {metrics.get('train/loss', 0):.3f}, "
-            f"dev {dev.score:.2%}{' (best)' * improved}"
+            f"dev {dev.score:.2%}{' (kept)' * improved}"
         )
 
     def _save(self, out: Path, *, finished: bool) -> None:
-        saved = self.saved()
+        saved = self.owner.saved()
         saved.config.update(run=self.identity, finished=finished, history=self.position.history)
-        folder.save(out, self.kind, saved)
+        saved.config.update({"migrated": True} if self.migrated and not finished else {})
+        folder.save(out, self.owner.kind, saved)
 
     def _state(self) -> dict[str, Tensor]:
         """The model without its frozen parameters, which can be most of it and never change."""
@@ -290,7 +272,7 @@ class Run:
         }
 
     def _checkpoint(self, optimization: Optimization) -> None:
-        if out := self.options.writes_to:
+        if out := self.context.writes_to:
             state = Checkpoint(self.position, self._state(), self.best, optimization.state())
             checkpoint.save(out, self.identity, state)
         self.saved_at = time.monotonic()
@@ -298,10 +280,18 @@ class Run:
     def _diverged(self, what: str) -> TrainingError:
         kept = (
             f"the best model so far is in {self.options.out}"
-            if self.best and self.options.out
+            if self.best and self.options.out and not self.replacing
             else "no model was saved"
         )
         return TrainingError(
             f"{what} of epoch {self.position.epoch + 1}, so training stopped; {kept}. A lower "
             "learning rate or adversary weight may help."
         )
+
+
+def _check_same_settings(
+    out: Path | None, saved: dict[str, Any], settings: TrainingSettings
+) -> None:
+    ours = settings.model_dump(mode="json")
+    if any(ours[name] != value for name, value in saved.items() if name != "checkpoint_seconds"):
+        raise InputError(f"{out}: was trained with other settings; resume with the same ones")

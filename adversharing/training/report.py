@@ -11,6 +11,7 @@ import numpy as np
 
 from adversharing.diagnostics.probing import FEWEST, probe
 from adversharing.settings import Settings
+from adversharing.training.checkpoint import kept_epoch
 from adversharing.training.console import Table
 from adversharing.training.folder import REPORT, write_atomically
 
@@ -92,6 +93,7 @@ def write_report(
         .from_string(source)
         .render(
             title=title,
+            kept=kept_epoch(history),
             tables=tables,
             curves=curves,
             epochs=len(history),

@@ -110,11 +110,12 @@ def test_one_language_and_one_task_need_no_names():
     assert intent.train(records, min_steps=40, quiet=True).predict("no 3").label == "no"
 
 
-def test_unlabelled_rows_add_a_language_and_feed_its_adversary():
+def test_under_the_paper_s_preset_unlabelled_rows_feed_the_adversary():
     blank = [{"text": f"ja {i}", "language": "de"} for i in range(20)]
-    model = train_intent(rows("ab"), layout=intent.Layout(), unlabelled=blank)
+    model = train_intent(rows("ab"), layout=intent.Layout(), unlabelled=blank, preset="paper")
     assert model.model.grid.column_adversaries["t"].domains.names == ["de", "en"]
-    assert model.predict("ja", "de").label in "ab"
+    with pytest.raises(InputError, match=r"unknown language 'fr'; the model knows \['de', 'en'\]"):
+        model.predict("ja", "fr")
 
 
 def test_temperature_evens_the_cells_out():
@@ -167,7 +168,9 @@ def test_metrics_reach_tensorboard(tmp_path):
     assert len(events.EventAccumulator(str(tmp_path / "logs")).Reload().Scalars("dev/score")) == 2
 
 
-@pytest.mark.parametrize(("column", "typed"), [("language", "EN"), ("task", "ｔ"), ("label", "a.")])
+@pytest.mark.parametrize(
+    ("column", "typed"), [("language", "EN"), ("label", "B"), ("task", "ｔ"), ("label", "a.")]
+)
 def test_one_name_typed_two_ways_is_refused(column, typed):
     records = [*rows("ab"), rows("a")[0] | {column: typed}]
     with pytest.raises(InputError, match=f"row 25: the {column}s '.*' and '{typed}' look like one"):
@@ -215,7 +218,7 @@ def test_the_commands(tmp_path, command):
     )
 
     for record, cause in (
-        ({"language": "fr"}, "unknown language 'fr'; the model knows ['en', 'ja']"),
+        ({"text": ["a"]}, "'text' holds a list"),
         ({"task": "x"}, "unknown task 'x'"),
     ):
         path = tiny.json_lines(tmp_path / "b.jsonl", [asked[0], asked[0] | record])
@@ -235,6 +238,7 @@ def test_the_commands(tmp_path, command):
         (["--dev", "missing.csv"], "missing.csv: No such file"),
         (["--encoding", "nonsense"], "unknown encoding"),
         (["--track", "nonsense"], "nonsense"),
+        (["--device", "cuda:99"], "the device 'cuda:99' cannot be used"),
     ],
 )
 def test_bad_options_get_one_line(tmp_path, command, options, cause):

@@ -5,12 +5,15 @@ import pytest
 import torch
 from torch.nn.functional import cross_entropy
 
-from adversharing.data.bags import EncodedTexts
+from adversharing.data.bags import bags_of
+from adversharing.errors import InputError
 from adversharing.intent.settings import PRESETS, table_3_condition
 from adversharing.models.dropout import Dropout
 from adversharing.models.embeddings import SparseTable
 from adversharing.models.intent import IntentModel
 from adversharing.ops import attention_sum, recurrent
+from adversharing.portable.encoded import EncodedTexts
+from tests.trainers.tiny import train_intent
 
 LANGUAGES, TASKS, ALPHA, BETA = ["en", "ja"], ["act", "topic"], 0.3, 0.7
 CELLS = [(language, task) for language in LANGUAGES for task in TASKS]
@@ -33,7 +36,7 @@ def test_equations_22_to_28():
     grid, texts = model.grid, [rng.integers(9, size=rng.integers(1, 6)) for _ in range(11)]
     row, column, label = (torch.tensor(rng.integers(n, size=11)) for n in (2, 2, 3))
     output = model(
-        EncodedTexts([text[:, None] for text in texts], 9).bags(np.arange(11)), row, column
+        bags_of(EncodedTexts([text[:, None] for text in texts], 9), np.arange(11)), row, column
     )
     summed = sum(
         cross_entropy(logits, label[places], reduction="sum") for places, logits in output.logits
@@ -91,3 +94,25 @@ def test_dropout_acts_only_in_training():
     assert (y == 0).float().mean().item() == pytest.approx(0.3, abs=0.005)
     assert y.unique().tolist() == pytest.approx([0, 1 / 0.7])
     assert layer.eval()(x) is x
+
+
+ENCODERS = {
+    "deberta-v2": {"conv_kernel_size": 3},
+    "xlnet": {"d_head": 4, "d_inner": 8},
+    "longformer": {"attention_window": 4},
+    "xmod": {"default_language": "en_XX"},
+}
+
+
+@pytest.mark.parametrize("kind", ENCODERS)
+def test_an_unusual_encoder_trains_or_is_refused_at_once(tmp_path, tiny_encoder, kind):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2, "vocab_size": 10}
+    config = transformers.AutoConfig.for_model(kind, num_hidden_layers=1, **sizes, **ENCODERS[kind])
+    transformers.AutoModel.from_config(config).save_pretrained(tmp_path)
+    transformers.AutoTokenizer.from_pretrained(tiny_encoder).save_pretrained(tmp_path)
+    try:
+        outcome = train_intent(encoder=str(tmp_path), epochs=1).predict("play", task="act").label
+    except InputError as error:
+        outcome = str(error)
+    assert outcome.startswith("the encoder cannot run") or " " not in outcome

@@ -14,6 +14,8 @@ import pytest
 from adversharing import chat, intent
 from adversharing.errors import InputError
 from adversharing.training import folder
+from adversharing.training.optimization import Optimization
+from adversharing.training.options import RunOptions
 from tests.trainers import tiny
 from tests.trainers.tiny import SAVED, train_intent
 
@@ -89,10 +91,72 @@ def test_a_saved_model_is_replaced_only_when_asked(tmp_path):
     assert (tmp_path / "notes.txt").exists()
 
 
-def test_someone_else_s_report_is_not_replaced(tmp_path):
-    (tmp_path / "report.html").write_text("mine")
-    with pytest.raises(InputError, match=r"already holds report\.html"):
-        train_intent(out=tmp_path)
+@pytest.mark.parametrize("name", ["report.html", "config.json", "checkpoint.safetensors"])
+@pytest.mark.parametrize("options", [{}, {"resume": True}, {"overwrite": True}], ids=str)
+def test_someone_else_s_file_is_never_replaced(tmp_path, name, options):
+    (tmp_path / name).write_text('{"mine": 1}')
+    with pytest.raises(InputError, match=f"holds a {name} that .*did not write"):
+        train_intent(out=tmp_path, **options)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ['{"mine": 1}']
+
+
+@pytest.mark.parametrize("steps", [0, 15])
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_the_old_model_stays_until_the_new_run_ends(tmp_path, monkeypatch, steps, overwrite):
+    out, step, left = tmp_path / "a", Optimization.step, iter(range(steps))
+    train_intent(out=out)
+    train_intent(out=tmp_path / "whole", seed=1)
+    before = {path: path.read_bytes() for path in out.iterdir()}
+    with monkeypatch.context() as patch:
+        patch.setattr(Optimization, "step", lambda *given: [next(left), step(*given)][1])
+        with pytest.raises(StopIteration):
+            train_intent(out=out, seed=1, overwrite=True)
+    assert {path: path.read_bytes() for path in before} == before
+    train_intent(out=out, seed=1, resume=True, overwrite=overwrite)
+    assert weights(out) == weights(tmp_path / "whole")
+
+
+def test_a_second_run_into_one_folder_is_refused(tmp_path):
+    with RunOptions(tmp_path).started(), pytest.raises(InputError, match="another run is writing"):
+        train_intent(out=tmp_path, overwrite=True)
+    train_intent(out=tmp_path)
+
+
+@pytest.mark.parametrize("train", [train_intent, tiny.train_chat])
+def test_a_resume_from_another_start_is_refused(tmp_path, train):
+    train(out=tmp_path, start=train(seed=1))
+    with pytest.raises(InputError, match="other data or with other settings"):
+        train(out=tmp_path, start=train(seed=2), resume=True)
+
+
+def test_a_resume_with_other_vectors_in_the_same_file_is_refused(tmp_path):
+    def train(values, **options):
+        (tmp_path / "a.vec").write_text(f"en:the {values}\nja:の 1 1\n", "utf-8")
+        tiny.train_chat(out=tmp_path / "model", vectors=[str(tmp_path / "a.vec")], **options)
+
+    train("1 2")
+    with pytest.raises(InputError, match="other data or with other settings"):
+        train("2 1", resume=True)
+
+
+@pytest.mark.parametrize("kind", LOADERS)
+def test_a_run_that_format_1_left_unfinished_goes_on(tmp_path, command, kind):
+    out = shutil.copytree(SAVED / "format-1" / f"{kind}-interrupted", tmp_path / "model")
+    earlier = json.loads((out / "config.json").read_text())["history"]
+    status, _, said = command(*tiny.arguments(kind, tmp_path), "--out", out, "--resume")
+    config = json.loads((out / "config.json").read_text())
+    assert (status, config["finished"], config["history"][: len(earlier)]) == (0, True, earlier)
+    assert "epoch 1/" not in said
+    LOADERS[kind](out)
+
+
+@pytest.mark.slow
+def test_the_caller_s_own_accelerator_is_left_alone():
+    program = (
+        "from accelerate import Accelerator; from tests.trainers.tiny import train_intent; "
+        "train_intent(); Accelerator(mixed_precision='bf16'); train_intent()"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 @pytest.mark.parametrize("version", range(1, folder.FORMAT_VERSION + 1))
