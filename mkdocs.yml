@@ -2,6 +2,7 @@ site_name: adversharing
 theme: readthedocs
 nav:
   - index.md
+  - adaptation.md
   - blocks.md
   - objectives.md
   - examples.md
@@ -10,6 +11,7 @@ nav:
   - training.md
   - formats.md
   - data.md
+  - adaptation-results.md
   - speed.md
   - accuracy.md
   - api.md

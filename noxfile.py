@@ -97,6 +97,13 @@ def accuracy(session: nox.Session) -> None:
 
 
 @nox.session
+def adaptation(session: nox.Session) -> None:
+    """Ours beside skada's methods on five data sets, and Adult. Pass `-- DATA_FOLDER`."""
+    python(session, "benchmarks.adaptation", *session.posargs)
+    tables(session)
+
+
+@nox.session
 def table_2(session: nox.Session) -> None:
     """The chat paper's four methods. Pass `-- DATA_FOLDER`."""
     session.posargs.extend(["--only", "table-2"])
@@ -112,7 +119,7 @@ def table_3(session: nox.Session) -> None:
 
 @nox.session
 def tables(session: nox.Session) -> None:
-    """Remakes the manual's tables and chart from benchmarks/results."""
+    """Remakes the manual's tables and charts from benchmarks/results."""
     python(session, "benchmarks.manual")
 
 
@@ -123,6 +130,17 @@ def versions(session: nox.Session) -> None:
     for torch in session.posargs or [OLDEST_TORCH, "torch"]:
         session.install("--upgrade", torch)
         session.run("python", "-m", "pytest", "-q", "-m", "not slow")
+
+
+@nox.session(venv_backend="venv")
+def minimums(session: nox.Session) -> None:
+    """The quick tests of all that the `train` extra serves, on the oldest versions that it allows."""
+    wanted = nox.project.load_toml("pyproject.toml")["project"]["optional-dependencies"]["train"]
+    oldest = [line.partition(",")[0].replace(">=", "==") for line in wanted]
+    session.install("-e", ".", *oldest, "pytest", "hypothesis", TESTED_TORCH)
+    session.run("adversharing", "intent", "train", "--help", silent=True)
+    parts = ["data", "trainers", "test_diagnostics.py", "test_estimators.py"]
+    session.run("python", "-m", "pytest", "-q", "-m", "not slow", *(f"tests/{p}" for p in parts))
 
 
 @nox.session(venv_backend="venv")

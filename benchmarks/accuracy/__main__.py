@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.accuracy import chat, intent, reviews
+from benchmarks.accuracy import chat, intent
 from benchmarks.accuracy.records import RECORDS, read_records
 from benchmarks.machine import processor
 
@@ -18,7 +18,6 @@ EXPERIMENTS = {
     "table-3": intent.table_3,
     "chat": chat.english,
     "table-2": chat.table_2,
-    "reviews": reviews.adaptation,
 }
 
 

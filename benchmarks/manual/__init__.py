@@ -1,13 +1,13 @@
-"""Fills the tables in the README and the manual from `benchmarks/results`, and draws the chart."""
+"""Fills the tables in the README and the manual from `benchmarks/results`, and draws the charts."""
 
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.manual import accuracy, settings, speed
+from benchmarks.manual import accuracy, adaptation, settings, speed
 
 ROOT = Path(__file__).parents[2]
-TABLES = accuracy.TABLES | settings.TABLES | speed.TABLES
+TABLES = accuracy.TABLES | adaptation.TABLES | settings.TABLES | speed.TABLES
 
 
 def filled_pages() -> Iterator[tuple[Path, str]]:

@@ -1,6 +1,6 @@
-from benchmarks.manual import ROOT, filled_pages
-from benchmarks.manual.speed import draw_chart
+from benchmarks.manual import ROOT, adaptation, filled_pages, speed
 
 for page, text in filled_pages():
     page.write_text(text, "utf-8")
-draw_chart(ROOT / "docs" / "speed.svg")
+speed.draw_chart(ROOT / "docs" / "speed.svg")
+adaptation.draw_chart(ROOT / "docs" / "adaptation.svg")

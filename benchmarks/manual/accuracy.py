@@ -98,18 +98,6 @@ def _table_2(candidates: int) -> Rows:
             yield [", ".join(languages), name, *map(_mean, scores), _gain(scores[3], scores[2])]
 
 
-def _reviews() -> Rows:
-    def means(records: list[Record], key: str) -> list[float]:
-        return [float(np.mean(_column(list(r["pairs"].values()), key))) for r in records]
-
-    runs = _runs("reviews")
-    yield ["adversary", "target accuracy", "gain", "domain probe"]
-    for name, records in runs.items():
-        ours, plain = means(records, "accuracy"), means(runs["no adversary"], "accuracy")
-        gain = _gain(ours, plain) * (ours != plain)
-        yield [name, _mean(ours), gain, _mean(means(records, "probe"))]
-
-
 TABLES: dict[str, Callable[[], Iterable[list[str]]]] = {
     "intent": _intent,
     "intent-cells": _intent_cells,
@@ -117,5 +105,4 @@ TABLES: dict[str, Callable[[], Iterable[list[str]]]] = {
     "chat": _chat,
     "table-2": partial(_table_2, 2),
     "table-2-of-10": partial(_table_2, 10),
-    "reviews": _reviews,
 }

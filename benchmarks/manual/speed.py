@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
+from benchmarks.manual.charts import save_chart
 from benchmarks.speed.summary import summarise
 
 RESULTS = Path(__file__).parents[1] / "results" / "speed.csv"
-_CHARTED = ("ragged", "step", "Critic", "Adversary", "predicting")
+_CHARTED = ("ragged", "no padding", "step", "Critic", "Adversary", "predicting")
 
 
 def _runs() -> dict[tuple[str, str], list[dict[str, str]]]:
@@ -61,32 +62,12 @@ def _machine() -> Iterator[list[str]]:
 
 
 def draw_chart(path: Path) -> None:
-    import matplotlib
-    from matplotlib.figure import Figure
-
     lines = [line for line in summarise(_rows()) if any(word in line.work for word in _CHARTED)]
-    figure = Figure((7.5, 5), layout="constrained")
-    axes = figure.subplots()
-    for shift, label, colour, ratios in (
-        (-0.2, "against the usual PyTorch", "#2b5fa8", [line.usual for line in lines]),
-        (
-            0.2,
-            "against the fastest PyTorch we could write",
-            "#9dbbe3",
-            [line.mean for line in lines],
-        ),
-    ):
-        bars = axes.barh(
-            [i + shift for i in range(len(lines))], ratios, 0.4, color=colour, label=label
-        )
-        axes.bar_label(bars, fmt="%.1f×", padding=2, fontsize=8)
-    axes.set_yticks(range(len(lines)), [line.work for line in lines])
-    axes.axvline(1, color="#333", linewidth=0.8)
-    axes.invert_yaxis()
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside lower center", ncols=2, frameon=False)
-    with matplotlib.rc_context({"svg.hashsalt": "", "svg.fonttype": "none"}):
-        figure.savefig(path, metadata={"Date": None, "Creator": None})
+    series = {
+        "against the usual PyTorch": ("#2b5fa8", [line.usual for line in lines]),
+        "against the fastest PyTorch we could write": ("#9dbbe3", [line.mean for line in lines]),
+    }
+    save_chart(path, [line.work for line in lines], series, "%.1f×", 1, "times as fast")
 
 
 TABLES: dict[str, Callable[[], Iterable[list[str]]]] = {

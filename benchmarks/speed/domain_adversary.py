@@ -1,4 +1,4 @@
-"""`DomainAdversary`'s default objective, matching three whole distributions; forward and backward."""
+"""`DomainAdversary`'s default objective on three whole distributions, forward and backward."""
 
 import math
 from collections.abc import Iterator

@@ -9,12 +9,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from adversharing.data.bags import EncodedTexts
+from adversharing.data.bags import bags_of
 from adversharing.intent.classifier import IntentClassifier
 from adversharing.intent.settings import PRESETS
-from adversharing.intent.vocabulary import LearnedVocabulary
 from adversharing.models.embeddings import Bags, SparseTable
 from adversharing.models.intent import IntentModel
+from adversharing.portable.encoded import EncodedTexts
+from adversharing.portable.vocabulary import LearnedVocabulary
 from benchmarks.speed import plain, shapes
 from benchmarks.speed.harness import OURS, Case, Setup
 from benchmarks.speed.steps import BATCHES, Loss, step_case
@@ -96,7 +97,7 @@ def _classifier(device: torch.device) -> IntentClassifier:
     names = ["", *(f"w{number}" for number in range(1, _WORDS))]
     classifier = IntentClassifier(
         SparseTable(torch.randn(len(LANGUAGES) * _WORDS, SETTINGS.embedding_size) * 0.3),
-        LearnedVocabulary(False, dict.fromkeys(LANGUAGES, names)),
+        LearnedVocabulary(False, dict.fromkeys(LANGUAGES, names), folds=True),
         [(language, task) for language in LANGUAGES for task in LABELS],
         {task: [str(label) for label in range(count)] for task, count in LABELS.items()},
         SETTINGS,
@@ -111,7 +112,7 @@ def _batch(setup: Setup, size: int) -> Batch:
     ids = shapes.words(rng, (size, lengths.max()), _WORDS) + language[:, None] * _WORDS
     texts = EncodedTexts((row[:n, None] for row, n in zip(ids, lengths, strict=True)), 256)
     return Batch(
-        texts.bags(np.arange(size), rng).to(setup.device),
+        bags_of(texts, np.arange(size), rng).to(setup.device),
         torch.tensor(ids, device=setup.device),
         torch.tensor(language),
         torch.tensor(task),

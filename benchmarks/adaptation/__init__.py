@@ -1,0 +1,1 @@
+"""How much each method gains, or loses, on a domain without labels."""
