@@ -134,7 +134,7 @@ def versions(session: nox.Session) -> None:
 
 @nox.session(venv_backend="venv")
 def minimums(session: nox.Session) -> None:
-    """The quick tests of all that the `train` extra serves, on the oldest versions that it allows."""
+    """The quick tests of what the `train` extra serves, on the oldest versions that it allows."""
     wanted = nox.project.load_toml("pyproject.toml")["project"]["optional-dependencies"]["train"]
     oldest = [line.partition(",")[0].replace(">=", "==") for line in wanted]
     session.install("-e", ".", *oldest, "pytest", "hypothesis", TESTED_TORCH)

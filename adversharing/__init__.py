@@ -1,6 +1,7 @@
 """Share one model across languages, tasks and domains, without the largest taking it over."""
 
-from adversharing import functional
+from adversharing import functional, nn
+from adversharing._runtime.native import build_info
 from adversharing.blocks.adaptive_head import AdaptiveHead, HeadOutput
 from adversharing.blocks.adversary import Adversary, AdversaryOutput, Verdict
 from adversharing.blocks.attention_sum import AttentionSum
@@ -13,7 +14,7 @@ from adversharing.blocks.shared_encoder_grid import GridOutput, SharedEncoderGri
 from adversharing.blocks.wasserstein_critic import WassersteinCritic
 from adversharing.diagnostics.class_mixes import AdaptationCheck, MixChange, check_adaptation
 from adversharing.diagnostics.probing import ProbeResult, probe
-from adversharing.ops.native import build_info
+from adversharing.nn.fusing import fuse
 
 __version__ = "0.1.0.dev0"
 __all__ = [
@@ -38,6 +39,8 @@ __all__ = [
     "build_info",
     "check_adaptation",
     "functional",
+    "fuse",
+    "nn",
     "probe",
     "tie_ramps",
 ]

@@ -28,7 +28,7 @@ struct RowsKernel : Kernel {
   }
 };
 
-// Returns whether the call is one of a step's several. See ops/survey.py.
+// Returns whether the call is one of a step's several. See ops/adaptation/survey.py.
 struct Survey : RowsKernel {
   using RowsKernel::RowsKernel;
   using Result = bool;
@@ -39,7 +39,7 @@ struct Survey : RowsKernel {
   bool* roles = flags("roles", {3, domains});  // present, labelled and unlabelled
 };
 
-// See ops/task_gradient.py. The gradients have the kernel's dtype, and the state is wide.
+// See ops/bound/task_gradient.py. The gradients have the kernel's dtype, and the state is wide.
 struct MeetTask : RowsKernel {
   using RowsKernel::RowsKernel;
   int64_t size = given("task").size, rank = given("sketch").shape[0];
@@ -57,7 +57,7 @@ struct MeetTask : RowsKernel {
   Matrix sketch = dense(given("sketch"), rank, dim);
 };
 
-// See ops/like_with_like.py.
+// See ops/adaptation/like_with_like.py.
 struct LikeWithLike : RowsKernel {
   using RowsKernel::RowsKernel;
   int64_t rows = given("x").shape[0], dim = given("x").shape[1];
@@ -77,7 +77,7 @@ struct LikeWithLike : RowsKernel {
   void* moving = given("moving").buffer(wide, rows);  // 1 for a row that gets a gradient, or 0
 };
 
-// See ops/self_training.py. Returns whether any row is to be aligned.
+// See ops/adaptation/self_training.py. Returns whether any row is to be aligned.
 struct SelfTraining : RowsKernel {
   using RowsKernel::RowsKernel;
   using Result = bool;

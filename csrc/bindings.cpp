@@ -14,7 +14,7 @@ namespace {
 
 template <class Kernel>
 typename Kernel::Result run_on_cpu(py::handle like, const py::dict& values, int isa) {
-  const ash::Tensors tensors(like, ash::Described::kCpu);
+  const ash::Tensors tensors(like, ash::DLTensor::kCpu);
   const auto arguments = tensors.read(values);
   py::gil_scoped_release unlocked;
   return ash::cpu::run(Kernel(arguments, tensors.dtype()), isa);
@@ -22,7 +22,7 @@ typename Kernel::Result run_on_cpu(py::handle like, const py::dict& values, int 
 
 template <class Kernel>
 void run_on_cuda(py::handle like, const py::dict& values, uintptr_t stream) {
-  const ash::Tensors tensors(like, ash::Described::kCuda);
+  const ash::Tensors tensors(like, ash::DLTensor::kCuda);
   const auto arguments = tensors.read(values);
   py::gil_scoped_release unlocked;
   ash::cuda::run(Kernel(arguments, tensors.dtype()),
@@ -39,6 +39,7 @@ PYBIND11_MODULE(_kernels, module) {
 #define ASH_BIND_CUDA(Kernel) cuda[#Kernel] = py::cpp_function(&run_on_cuda<ash::Kernel>);
   ASH_DEVICE_KERNELS(ASH_BIND_CUDA)
   module.attr("cuda_architectures") = ASH_CUDA_ARCHITECTURES;
+  module.def("why_unusable", &ash::cuda::why_unusable);
 #else
   module.attr("cuda_architectures") = "";
 #endif

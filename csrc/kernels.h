@@ -4,11 +4,9 @@
 #include "adaptation.h"
 #include "attention_sum.h"
 #include "domain_losses.h"
-#include "dropout.h"
 #include "products.h"
 #include "recurrent.h"
 #include "reverse_gradient.h"
-#include "squared_norm.h"
 
 // Kernels with a CPU and a CUDA implementation.
 #define ASH_DEVICE_KERNELS(X) \
@@ -25,18 +23,19 @@
   X(RecurrentPlan)         \
   X(DistinctRows)          \
   X(Products)              \
-  X(Dropout)               \
   X(Mmd)                   \
   X(Confusion)             \
   X(PairCritics)           \
   X(Survey)                \
   X(MeetTask)              \
   X(LikeWithLike)          \
-  X(SelfTraining)          \
-  X(SquaredNorm)
+  X(SelfTraining)
 
 namespace ash::cuda {
 #define ASH_DECLARE(Name) void run(const Name&, Stream);
 ASH_DEVICE_KERNELS(ASH_DECLARE)
 #undef ASH_DECLARE
+
+// The driver's reason why the kernels cannot run on this device, or nothing if they can.
+std::string why_unusable(int device);
 }  // namespace ash::cuda

@@ -36,6 +36,8 @@ struct RecurrentPlan : RecurrentLayout {
   using RecurrentLayout::RecurrentLayout;
   using Result = int64_t;
   const bool* mask = given_mask(batch * time);  // null if every token is real
+  // For tokens that are packed already, in place of a mask: how many rows are alive at each step.
+  const int64_t* sizes = static_cast<int64_t*>(given("sizes").optional(kInt64, time));
 };
 
 // Finds, on the CPU, the distinct rows of a table that the packed tokens use. Returns how many.
@@ -51,24 +53,27 @@ struct DistinctRows : RecurrentLayout {
   int64_t* starts = grouped + count;   // where each source's tokens begin there
 };
 
-// On the CPU one call runs every step. On CUDA one call runs the cells of `step`, and between two
-// calls the caller multiplies within `scratch`: gates = hidden weight^T going forward, and
-// hidden = gates weight going back.
+// One call runs every step. Buffers named start and final are [D, batch, H] of A, and optional. The
+// carried ones hold an LSTM's cell state. Rows with no tokens are neither read nor written.
 struct RecurrentScan : RecurrentLayout {
   using RecurrentLayout::RecurrentLayout;
   int64_t count = given("count").count();  // of real tokens
   int64_t cell = given("cell").count(), hidden = given("hidden").count();
   int64_t directions = given("weights").list().size(), sites = count * directions;
-  int64_t step = given("step").count();
-  bool last_only = given("last_only").count();  // whether to output only each row's final state
-  int64_t outputs = batch * (last_only ? 1 : time) * directions * hidden;
+  int64_t outputs = given("positions").count() * directions * hidden;
   Matrix weights[2] = {weight(0), weight(directions - 1)};  // of the recurrent product
   // Recurrent dropout's factors, [D, batch, H].
-  const void* keep = given("keep").optional(wide, {directions, batch, hidden});
+  const void* keep = states("keep");
   int64_t tape_width = given("tape_width").count();
   void* tape = given("tape").buffer(dtype, {sites, tape_width}, true);  // [count, D, tape_width]
-  // CUDA only. [D, batch, carried | hidden | gates], zeroed.
+  // CUDA only: room for [D, batch, carried | hidden | gates]; and the weights as A, laid out for
+  // the pass: [D, H, G * H] going forward, and [D, G * H, H] going back.
   void* scratch = given("scratch").optional(wide, {directions, batch, 2 + cell, hidden});
+  const void* stacked = given("stacked").optional(wide, {directions, cell, hidden, hidden});
+
+  void* states(std::string_view name) const {
+    return given(name).optional(wide, {directions, batch, hidden});
+  }
 
  private:
   Matrix weight(int64_t direction) const {
@@ -89,12 +94,17 @@ struct RecurrentForward : RecurrentScan {
   int64_t distinct = given("distinct").count();
   const void* projected = given("projected").optional(dtype, {distinct, directions, cell, hidden});
   const int64_t* sources = static_cast<int64_t*>(given("sources").optional(kInt64, count));
-  void* output = given("output").buffer(dtype, outputs);  // only real tokens are written
+  void* output = given("output").optional(dtype, outputs);  // only real tokens are written
+  const void *start_hidden = states("start_hidden"), *start_carried = states("start_carried");
+  void *final_hidden = states("final_hidden"), *final_carried = states("final_carried");
 };
 
 struct RecurrentBackward : RecurrentScan {
   using RecurrentScan::RecurrentScan;
-  const void* grad_output = given("grad_output").buffer(dtype, outputs);
+  const void* grad_output = given("grad_output").optional(dtype, outputs);
+  // The gradients of the buffers that have these names going forward.
+  void *start_hidden = states("start_hidden"), *start_carried = states("start_carried");
+  const void *final_hidden = states("final_hidden"), *final_carried = states("final_carried");
   // [count, D, grad_width], which may be the tape. It starts with the projection's gradient. The
   // recurrent product's is the same but for the last gate, which is the last of the kGradients.
   int64_t grad_width = given("grad_gates").shape[1];

@@ -68,7 +68,9 @@ struct Site {
   int64_t width;   // H
   int64_t token;   // in packed order
   int64_t packed;  // row of the tape, seen as [N * D, *]
-  int64_t output;  // offset into the output, or -1
+  int64_t output;  // offset into the output
+  int64_t own;     // offset into the buffers of [D, batch, H]
+  bool is_last;
   A *carried, *hidden, *gates;
   const A* keep;
 
@@ -80,11 +82,33 @@ struct Site {
     token = p.offsets[direction ? last - step : step] + rank;
     width = p.hidden;
     packed = token * p.directions + direction;
-    output = ((p.last_only ? row : p.tokens[token]) * p.directions + direction) * width;
-    if (p.last_only && step != last) output = -1;
-    keep = p.keep ? static_cast<const A*>(p.keep) + (direction * p.batch + row) * width : nullptr;
+    output = (p.tokens[token] * p.directions + direction) * width;
+    own = (direction * p.batch + row) * width;
+    is_last = step == last;
+    keep = p.keep ? static_cast<const A*>(p.keep) + own : nullptr;
   }
 };
+
+// Before the first step forward, takes in the starting state.
+template <class T, class IO>
+ASH_INLINE void exchange_start(const RecurrentForward& p, const Site<T>& at, int64_t unit, IO io) {
+  using A = Accumulator<T>;
+  const auto hidden = io.load(static_cast<const A*>(p.start_hidden) + at.own + unit);
+  const void* carried = p.start_carried ? p.start_carried : p.start_hidden;
+  io.store(at.carried + unit, io.load(static_cast<const A*>(carried) + at.own + unit));
+  io.store(at.hidden + unit, at.keep ? hidden * io.load(at.keep + unit) : hidden);
+}
+
+// After the last step back, hands out that state's gradient.
+template <class T, class IO>
+ASH_INLINE void exchange_start(const RecurrentBackward& p, const Site<T>& at, int64_t unit, IO io) {
+  using A = Accumulator<T>;
+  auto hidden = io.load(at.hidden + unit), carried = io.load(at.carried + unit);
+  if (at.keep) hidden *= io.load(at.keep + unit);
+  if (p.start_carried) io.store(static_cast<A*>(p.start_carried) + at.own + unit, carried);
+  io.store(static_cast<A*>(p.start_hidden) + at.own + unit,
+           p.start_carried ? hidden : hidden + carried);
+}
 
 // Advances the units from `unit` on that `io` spans: a vector's worth, or one.
 template <class Cell, class T, class IO>
@@ -115,7 +139,12 @@ ASH_INLINE void advance(const RecurrentForward& p, const Site<T>& at, int64_t di
   }
   io.store(at.carried + unit, carried);
   io.store(at.hidden + unit, at.keep ? hidden * io.load(at.keep + unit) : hidden);
-  if (at.output >= 0) io.store(static_cast<T*>(p.output) + at.output + unit, hidden);
+  if (p.output) io.store(static_cast<T*>(p.output) + at.output + unit, hidden);
+  if (at.is_last) {
+    using A = Accumulator<T>;
+    if (p.final_hidden) io.store(static_cast<A*>(p.final_hidden) + at.own + unit, hidden);
+    if (p.final_carried) io.store(static_cast<A*>(p.final_carried) + at.own + unit, carried);
+  }
 }
 
 // Takes the same units one step back.
@@ -129,7 +158,12 @@ ASH_INLINE void advance(const RecurrentBackward& p, const Site<T>& at, int64_t, 
 
   auto carried = io.load(at.carried + unit), grad = io.load(at.hidden + unit);
   if (at.keep) grad *= io.load(at.keep + unit);
-  if (at.output >= 0) grad += io.load(static_cast<const T*>(p.grad_output) + at.output + unit);
+  if (p.grad_output) grad += io.load(static_cast<const T*>(p.grad_output) + at.output + unit);
+  if (at.is_last) {
+    using A = Accumulator<T>;
+    if (p.final_hidden) grad += io.load(static_cast<const A*>(p.final_hidden) + at.own + unit);
+    if (p.final_carried) carried += io.load(static_cast<const A*>(p.final_carried) + at.own + unit);
+  }
   decltype(carried) input[G], recurrent[G], saved[kSaved];
   ASH_UNROLL
   for (int s = 0; s < kSaved; ++s) saved[s] = io.load(tape + s * H);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
 
 #include "arguments.h"
 
@@ -10,8 +11,8 @@ namespace ash {
 
 namespace py = pybind11;
 
-// DLTensor and DLPackExchangeAPI, as far as they are used.
-struct Described {
+// DLPack's tensor and its exchange interface, as far as they are used.
+struct DLTensor {
   enum { kCpu = 1, kCuda = 2 };
   void* data;
   int32_t device_kind, device, dims;
@@ -29,18 +30,16 @@ struct Described {
 struct Exchange {
   uint32_t major, minor;
   void* unused[4];
-  int (*describe)(PyObject*, Described*);
+  int (*describe)(PyObject*, DLTensor*);
 };
 
 class Tensors {
  public:
-  static void learn(const py::type& tensor) {
+  // Without an exchange interface of this version, tensors are asked for their attributes.
+  static void learn(const py::type& tensor, const py::object& capsule) {
     type_ = reinterpret_cast<PyTypeObject*>(tensor.ptr());
-    exchange_ =
-        tensor.attr("__dlpack_c_exchange_api__").cast<py::capsule>().get_pointer<Exchange>();
-    if (exchange_->major != 1 || !exchange_->describe) {
-      throw py::import_error("this torch lacks DLPack 1's exchange interface");
-    }
+    exchange_ = capsule.is_none() ? nullptr : capsule.cast<py::capsule>().get_pointer<Exchange>();
+    if (exchange_ && (exchange_->major != 1 || !exchange_->describe)) exchange_ = nullptr;
   }
 
   // Every tensor must be on the device of `like`, which must be of this kind.
@@ -49,7 +48,7 @@ class Tensors {
       throw py::value_error("this kernel is for another device");
   }
 
-  DType dtype() const { return like_.dtype(); }
+  DType dtype() const { return like_.argument.dtype; }
   int device() const { return like_.device; }
 
   std::vector<Argument> read(const py::dict& values) const {
@@ -62,11 +61,35 @@ class Tensors {
   }
 
  private:
-  static Described describe(PyObject* tensor) {
+  // What a kernel may know of a tensor.
+  struct View {
+    int device_kind, device;
+    Argument argument;
+  };
+
+  static View describe(PyObject* tensor) {
     if (!PyObject_TypeCheck(tensor, type_)) throw py::type_error("expected a tensor");
-    Described described;
-    if (exchange_->describe(tensor, &described)) throw py::error_already_set();
-    return described;
+    if (!exchange_) return describe_by_attributes(tensor);
+    DLTensor found;
+    if (exchange_->describe(tensor, &found)) throw py::error_already_set();
+    View view{found.device_kind, found.device, {}};
+    view.argument.set_tensor(static_cast<char*>(found.data) + found.byte_offset, found.dtype(),
+                             found.dims, found.shape, found.strides);
+    return view;
+  }
+
+  static View describe_by_attributes(py::handle tensor) {
+    const auto is = [&](const char* flag) { return tensor.attr(flag).cast<bool>(); };
+    const auto shape = tensor.attr("shape").cast<std::vector<int64_t>>();
+    const auto strides = tensor.attr("stride")().cast<std::vector<int64_t>>();
+    const std::string name = py::str(tensor.attr("dtype"));
+    DType dtype = kFloat32;
+    while (dtype != kUnknown && "torch." + name_of(dtype) != name) dtype = DType(dtype + 1);
+    const int kind = is("is_cpu") ? DLTensor::kCpu : is("is_cuda") ? DLTensor::kCuda : 0;
+    View view{kind, std::max(0, tensor.attr("get_device")().cast<int>()), {}};
+    view.argument.set_tensor(reinterpret_cast<void*>(tensor.attr("data_ptr")().cast<uintptr_t>()),
+                             dtype, shape.size(), shape.data(), strides.data());
+    return view;
   }
 
   Argument read(std::string_view name, PyObject* value) const {
@@ -83,13 +106,13 @@ class Tensors {
         argument.items.push_back(read(name, PySequence_Fast_GET_ITEM(value, i)));
       }
     } else {
-      const Described tensor = describe(value);
+      View tensor = describe(value);
       if (tensor.device_kind != like_.device_kind || tensor.device != like_.device) {
         throw py::value_error(std::string(name) + " is on another device than the input");
       }
-      argument.set_tensor(static_cast<char*>(tensor.data) + tensor.byte_offset, tensor.dtype(),
-                          tensor.dims, tensor.shape, tensor.strides);
-      if (argument.size && !tensor.data) {
+      argument = std::move(tensor.argument);
+      argument.name = name;
+      if (argument.size && !argument.data) {
         throw py::value_error(std::string(name) + " has no memory; its storage was freed");
       }
     }
@@ -98,7 +121,7 @@ class Tensors {
 
   static inline PyTypeObject* type_;
   static inline const Exchange* exchange_;
-  Described like_;
+  View like_;
 };
 
 }  // namespace ash

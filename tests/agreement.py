@@ -1,11 +1,13 @@
 """Compares each op with its reference computed in fp64, on the same rounded inputs."""
 
+from functools import partial
+
 import torch
 from hypothesis import strategies as st
 
+from adversharing._runtime.native import accumulator
 from adversharing.ops import attention_sum, recurrent
-from adversharing.ops.native import accumulator
-from adversharing.ops.recurrent_scan import GATES
+from adversharing.ops.recurrent.arguments import GATES, State
 
 # The largest error allowed, as a share of the tensor's largest value (or of 1).
 TOLERANCE = {torch.float64: 1e-12, torch.float32: 1e-5, torch.bfloat16: 3e-2, torch.float16: 4e-3}
@@ -104,6 +106,25 @@ def check_recurrent(
         lambda x, *parameters: recurrent.recurrent(cell, x, parameters, **options),
         lambda x, *parameters: recurrent.reference(cell, x, parameters, **options),
         recurrent_inputs(cell, directions, mask, dim, hidden, dtype, device),
+    )
+
+
+def check_packed(cell, directions, sizes, hidden, dtype, device):
+    """With recurrent dropout, from a given state."""
+    tokens, shape = torch.ones(1, sum(sizes), dtype=torch.bool), (directions, sizes[0], hidden)
+    x, *parameters = recurrent_inputs(cell, directions, tokens, 3, hidden, dtype, device)
+    start = [torch.randn(shape).to(x) for _ in range(1 + (cell == "lstm"))]
+    keep = 2 * (torch.rand(shape) < 0.5).to(device, accumulator(dtype))
+
+    def run(function, x, *rest):
+        state = State(*(part.to(accumulator(x.dtype)) for part in rest[len(parameters) :]))
+        output, final = function(cell, x, torch.tensor(sizes), rest[: len(parameters)], state, keep)
+        return output, *(part.to(x.dtype) for part in final if part is not None)
+
+    assert_agree(
+        partial(run, recurrent.packed_recurrent),
+        partial(run, recurrent.packed_reference),
+        [x[0], *parameters, *start],
     )
 
 

@@ -2,7 +2,7 @@ import hypothesis
 import pytest
 import torch
 
-from adversharing.ops import native, products
+from adversharing._runtime import native, products
 
 hypothesis.settings.register_profile(
     "seeded",

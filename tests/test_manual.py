@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from adversharing import samples
+from adversharing import demo_data
 from adversharing.__main__ import main
 from adversharing.data.utterances import read_labelled
 from adversharing.training.settings import TrainingSettings
@@ -30,10 +30,10 @@ def test_a_page_s_code(page, tmp_path, monkeypatch):
     monkeypatch.setattr(TrainingSettings, "epochs_for", lambda *_: 1)
     rows = [
         "{},{},{},{}".format('"' + row.text + '"', *row[1:4])
-        for row in read_labelled(samples.UTTERANCES, tiny.LAYOUT)
+        for row in read_labelled(demo_data.UTTERANCES, tiny.LAYOUT)
     ]
     Path("utterances.csv").write_text("\n".join(["text,language,task,label", *rows]), "utf-8")
-    tiny.json_lines(Path("chats.jsonl"), samples.chats("train", 10))
+    tiny.json_lines(Path("chats.jsonl"), demo_data.chats("train", 10))
     names = {}
     for language, code in BLOCK.findall(page.read_text("utf-8")):
         if language == "python":

@@ -8,6 +8,9 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.nn.functional import cross_entropy
 
+from adversharing._runtime.checks import check_factor
+from adversharing._runtime.private import is_eager
+from adversharing._runtime.transfers import upload
 from adversharing.blocks.adversary import Adversary
 from adversharing.blocks.batch import Batch, read_batch
 from adversharing.blocks.buffers import Zeroed
@@ -15,11 +18,9 @@ from adversharing.blocks.domain_adversary import DomainAdversary
 from adversharing.blocks.names import Choice, Names, checked_indices, plain
 from adversharing.blocks.ramp import Ramp
 from adversharing.blocks.wasserstein_critic import WassersteinCritic
-from adversharing.ops.checks import check_factor
+from adversharing.ops.adaptation.self_training import Memory, Recipe, Scored, pseudo_label
+from adversharing.ops.losses.standardise import shares
 from adversharing.ops.masked_mean import pool
-from adversharing.ops.registry import is_plain
-from adversharing.ops.self_training import Memory, Pupils, Recipe, teach
-from adversharing.ops.standardise import shares
 
 _ALIGNERS = {"adversary": DomainAdversary, "critic": WassersteinCritic}
 _HELD = 1024  # unlabelled rows, whose logits the class mixes are estimated from
@@ -164,23 +165,23 @@ class AdaptiveHead(nn.Module):
         self._check_tied(x)
         with torch.no_grad():
             logits = self._classify(x if clean is None else pool(batch.lay_out(clean), batch.mask))
-            pupils, progress = Pupils(logits, domain, labels, weights), self.progress
-            lesson = teach(pupils, memory, progress.steps, progress.total_steps, self.recipe)
-        aligned, alignment = lesson.aligned, None
+            scored, progress = Scored(logits, domain, labels, weights), self.progress
+            pseudo = pseudo_label(scored, memory, progress.steps, progress.total_steps, self.recipe)
+        aligned, alignment = pseudo.aligned, None
         if aligned is None and distributed.is_available() and distributed.is_initialized():
             aligned = torch.full_like(domain, -1)  # DDP expects a gradient for every parameter.
         if self.aligner is not None and aligned is not None:
-            rows = Batch(batch.shape, None, aligned, batch.weights, lesson.targets)
+            rows = Batch(batch.shape, None, aligned, batch.weights, pseudo.targets)
             alignment, x = self.aligner.run(x, rows)[:2]
         if torch.is_grad_enabled() or clean is not None:
             logits = self._classify(x)
         losses = cross_entropy(
-            logits + lesson.loss_biases,
-            lesson.targets,
+            logits + pseudo.loss_biases,
+            pseudo.targets,
             reduction="none",
             label_smoothing=self.label_smoothing,
         )
-        loss, logits = (losses * lesson.loss_weights).sum(), logits + memory.biases[domain + 1]
+        loss, logits = (losses * pseudo.loss_weights).sum(), logits + memory.biases[domain + 1]
         return HeadOutput(loss if alignment is None else loss + alignment, logits)
 
     def _classify(self, x: Tensor) -> Tensor:
@@ -189,19 +190,20 @@ class AdaptiveHead(nn.Module):
     def _checked_labels(self, labels: Tensor | None, x: Tensor) -> Tensor:
         if labels is None:
             return torch.full((len(x),), -1, device=x.device)
-        labels = torch.as_tensor(labels, device=x.device)
+        labels = torch.as_tensor(labels)
         if labels.is_floating_point() or labels.shape != x.shape[:1]:
             raise ValueError(
                 f"labels are {labels.dtype} {list(labels.shape)}; expected [{len(x)}] integers, "
                 "negative where unknown"
             )
         known = f"there are {self.classes} classes"
-        return checked_indices(labels.long().clamp(min=-1), self.classes, known, True)
+        labels = checked_indices(labels.long().clamp(min=-1), self.classes, known, True)
+        return upload(labels, x.device)
 
     def _check_tied(self, x: Tensor) -> None:
-        if is_plain(x):
+        if is_eager(x):
             self.calls += 1
-            if self.calls == _UNTIED_AFTER and self.progress.steps == 0:
+            if self.calls == _UNTIED_AFTER and not self.progress.has_stepped():
                 raise RuntimeError(
                     f"after {self.calls} training calls this head has seen no optimizer step, so "
                     "it would never adapt. Call adversharing.tie_ramps(model, optimizer) first."

@@ -7,19 +7,19 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from adversharing._runtime.checks import check_factor
+from adversharing._runtime.native import accumulator
+from adversharing._runtime.private import is_eager, is_transformed
 from adversharing.blocks.batch import Batch, read_batch
 from adversharing.blocks.names import Choice, Names
 from adversharing.blocks.ramp import Ramp, checked_scale, current
 from adversharing.blocks.recent_rows import RecentRows
 from adversharing.blocks.samples import Samples
 from adversharing.blocks.task_watcher import TaskWatcher
-from adversharing.ops.checks import check_factor
-from adversharing.ops.like_with_like import like_with_like
+from adversharing.ops.adaptation.like_with_like import like_with_like
+from adversharing.ops.adaptation.rows import Rows, membership
+from adversharing.ops.adaptation.survey import Survey, survey
 from adversharing.ops.masked_mean import pool
-from adversharing.ops.native import accumulator
-from adversharing.ops.registry import is_plain, is_transformed
-from adversharing.ops.rows import Rows, membership
-from adversharing.ops.survey import Survey, survey
 
 Align = Literal["classes", "distributions"]
 
@@ -137,7 +137,7 @@ class Adversary(nn.Module):
             if partial is not None:
                 bound = self.bound and self.bound * torch.where(partial, self._share(roles), 1)
                 # Reading a flag from another device would make the host wait.
-                last = is_plain(roles) and roles.is_cpu and not (roles[0] & roles[1]).any()
+                last = is_eager(roles) and roles.is_cpu and not (roles[0] & roles[1]).any()
             features, seen, call = self.task.fork(features, member, bound, last=last)
 
         views = self._views(batch.lay_out(seen), batch, Survey(member, roles, partial))

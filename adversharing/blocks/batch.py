@@ -6,9 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from adversharing._runtime.checks import check_floating, check_sequence, checked_range
+from adversharing._runtime.native import accumulator
+from adversharing._runtime.transfers import upload
 from adversharing.blocks.names import Choice, Names
-from adversharing.ops.checks import check_floating, check_sequence, checked_range
-from adversharing.ops.native import accumulator
 
 
 class Batch(NamedTuple):
@@ -80,7 +81,7 @@ def read_batch(
             )
         if own != shape:
             values = values.repeat_interleave(math.prod(positions), 0)
-        return values.detach().flatten(0, values.dim() - extra - 1).to(device)
+        return upload(values.detach().flatten(0, values.dim() - extra - 1), device)
 
     index = domains.indices(domain, size, device, may_be_unknown=True)
     if len(shape) > 1:

@@ -41,13 +41,13 @@ class Zeroed(Initialised):
         super().__init__()
         for name, buffer in buffers.items():
             self.register_buffer(name, buffer)
+        self.register_load_state_dict_pre_hook(type(self)._fill_missing)
 
     def reset_parameters(self) -> None:
         for buffer in self.buffers():
             buffer.zero_()
 
-    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+    def _fill_missing(self, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
         if not any(prefix + name in state for name, _ in self.named_buffers()):
             for name, buffer in self.named_buffers():
                 state[prefix + name] = torch.zeros_like(buffer, device="cpu")
-        super()._load_from_state_dict(state, prefix, *rest)

@@ -1,17 +1,19 @@
 """The networks of a `WassersteinCritic`: ours, with one hidden layer, or the caller's."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
+from adversharing._runtime.adam import adam_step
+from adversharing._runtime.private import is_eager, never_compiled
+from adversharing._runtime.transfers import upload
 from adversharing.blocks.buffers import Initialised
 from adversharing.blocks.discriminator import score
-from adversharing.ops.optimizers import adam_step
-from adversharing.ops.pair_critics import (
+from adversharing.ops.losses.pair_critics import (
     Pairing,
     criticise,
     draw,
@@ -19,13 +21,12 @@ from adversharing.ops.pair_critics import (
     slope_penalty,
     spectrally_normalised,
 )
-from adversharing.ops.registry import is_plain, never_compiled
-from adversharing.ops.standardise import shares
+from adversharing.ops.losses.standardise import shares
 
 Lipschitz = Literal["penalty", "clip", "spectral"]
-_MOST_PAIRS = (
-    2016  # of 64 domains. Beyond, the last layer has a row for each domain, not each pair.
-)
+# Beyond the pairs of 64 domains, the last layer has a row for each domain and not for each pair.
+_MOST_PAIRS = 2016
+_BATCH_NORMS = nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.LazyBatchNorm1d, nn.SyncBatchNorm
 
 
 class Pairs(NamedTuple):
@@ -41,9 +42,23 @@ class Pairs(NamedTuple):
             (s, t) for s in domains if s in self.sources for t in domains if t not in self.sources
         ]
 
+    def places(self, domains: Sequence[int], like: Tensor) -> Tensor:
+        """`[pairs, 2]`: `among(domains)` as places in that list, on the device of `like`."""
+        if like.is_cuda and is_eager(like):
+            return _places_on_gpu(self, like.device)
+        place = {domain: i for i, domain in enumerate(domains)}
+        pairs = [(place[s], place[t]) for s, t in self.among(domains)]
+        return torch.tensor(pairs, device=like.device)
+
     def total(self) -> int:
         domains, sources = self.domains, len(self.sources)
         return sources * (domains - sources) if sources else domains * (domains - 1) // 2
+
+
+@functools.cache  # A CUDA graph cannot capture an upload, and keeps this address for good.
+def _places_on_gpu(pairs: Pairs, device: torch.device) -> Tensor:
+    with torch.inference_mode(False):
+        return upload(torch.tensor(pairs.among(range(pairs.domains)), device="cpu"), device)
 
 
 class Slope(NamedTuple):
@@ -114,6 +129,7 @@ class Critics(Initialised):
         self.outer = weights((len(self.numbers) // trunks or pairs.domains, hidden), hidden)
         if slope.lipschitz == "spectral":
             self.register_buffer("directions", torch.empty(trunks, hidden))
+        self.register_load_state_dict_pre_hook(type(self)._migrate)
         self.reset_parameters()
 
     def _number_the_pairs(self) -> None:
@@ -127,21 +143,20 @@ class Critics(Initialised):
 
     def forward(self, x: Tensor, member: Tensor) -> tuple[Tensor, Tensor]:
         domains, width = list(range(self.pairs.domains)), member.shape[0]
-        if is_plain(x, member) and not x.is_meta:  # Traced, shapes cannot follow the counts.
+        # Shapes follow the counts only where they can be read, and without waiting for a GPU.
+        if is_eager(x, member) and not (x.is_meta or x.is_cuda):
             counts = torch.count_nonzero(member, 0).tolist()
             domains, width = [d for d in domains if counts[d]], max(counts)
             member = member if len(domains) == len(counts) else member[:, domains]
-        pairs = self.pairs.among(domains)
-        if not pairs or width == 0:
+        ends = self.pairs.places(domains, x)
+        if not len(ends) or width == 0:
             return _zeros(x)
 
-        place = {domain: i for i, domain in enumerate(domains)}
-        ends = torch.tensor([(place[s], place[t]) for s, t in pairs], device=x.device)
         slope, by_domain = self.slope, not self.numbers
         pairing = Pairing(
             member, ends, width, slope.penalty_weight, slope.two_sided, self.shared, by_domain
         )
-        chosen = domains if by_domain else [self.numbers[pair] for pair in pairs]
+        chosen = domains if by_domain else [self.numbers[p] for p in self.pairs.among(domains)]
         layers = [cast(list[_Weights], list(m)) for m in (self.inner, self.bias, self.outer)]
         parts = [layer[i] for layer in layers for i in ([0] if self.shared else chosen)]
         if self.steps:
@@ -178,13 +193,12 @@ class Critics(Initialised):
         for part in parts:
             part.steps += self.steps
 
-    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+    def _migrate(self, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
         saved = state.get(prefix + "outer.0.value")
         if not self.numbers and saved is not None and len(saved) == self.pairs.total():
             self._number_the_pairs()  # Format 1 had a row for each pair, however many.
             for tensor in self.outer.state_dict(keep_vars=True).values():
                 tensor.data = tensor.new_empty(saved.shape) if tensor.dim() else tensor.data
-        super()._load_from_state_dict(state, prefix, *rest)
 
 
 def _zeros(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -199,12 +213,12 @@ class OwnCritics(nn.Module):
 
     def __init__(self, network: nn.Module, pairs: Pairs, slope: Slope) -> None:
         super().__init__()
-        if any(isinstance(layer, _BatchNorm) for layer in network.modules()):
+        if any(isinstance(layer, _BATCH_NORMS) for layer in network.modules()):
             raise ValueError(
                 "the discriminator has batch normalisation, under which a sample's score depends "
                 "on the others and its slope means nothing; use LayerNorm or none"
             )
-        self.network, self.slope, self.pairs = network, slope, pairs.among(range(pairs.domains))
+        self.network, self.slope, self.pairs = network, slope, pairs
         if slope.lipschitz == "spectral":
             for layer in list(network.modules()):
                 if isinstance(layer, nn.Linear):
@@ -213,12 +227,12 @@ class OwnCritics(nn.Module):
     def forward(self, x: Tensor, member: Tensor) -> tuple[Tensor, Tensor]:
         if not len(x):
             return _zeros(x)
-        slope, ends = self.slope, torch.tensor(self.pairs, device=x.device)
+        slope, ends = self.slope, self.pairs.places(range(self.pairs.domains), x)
         if slope.lipschitz == "clip":
             _clipped(list(self.network.parameters()), slope.clip, True)
 
         def scores(x: Tensor) -> Tensor:
-            return score(self.network, x, (len(self.pairs),))
+            return score(self.network, x, (len(ends),))
 
         share, present = shares(member), member.any(0)[ends].all(1)
         distance = (scores(x) * (share[:, ends[:, 0]] - share[:, ends[:, 1]]) * present).sum()

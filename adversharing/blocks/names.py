@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from adversharing.ops.checks import can_read
-from adversharing.ops.registry import define, unchecked
+from adversharing._runtime.checks import outlier
+from adversharing._runtime.registry import define, unchecked
+from adversharing._runtime.transfers import upload
 
 Choice = Tensor | Sequence[str | int | None] | str | int
 """One name or index per sample, or one for the whole batch."""
@@ -20,10 +21,11 @@ def attribute_name(name: str) -> str:
 
 
 def _check_indices(index: Tensor, count: int, known: str, may_be_unknown: bool = False) -> Tensor:
-    if can_read(index):
-        for extreme in map(int, index.aminmax()):
-            if not -may_be_unknown <= extreme < count:
-                raise ValueError(f"the index {extreme} is out of range; {known}")
+    wrong = outlier(
+        index, -may_be_unknown, count, "an index of a domain or a class is out of range"
+    )
+    if wrong is not None:
+        raise ValueError(f"the index {wrong} is out of range; {known}")
     return index.clone(memory_format=torch.contiguous_format)
 
 
@@ -90,4 +92,4 @@ class Names:
             raise ValueError(
                 f"{self.noun} has shape {list(index.shape)}; expected one per sample, [{batch}]"
             )
-        return index.to(device)
+        return upload(index, device)

@@ -3,8 +3,9 @@
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from adversharing.ops.checks import full_precision
-from adversharing.ops.native import accumulator
+from adversharing._runtime.checks import full_precision
+from adversharing._runtime.native import accumulator
+from adversharing._runtime.transfers import upload
 
 
 def orthogonality_penalty(shared: Tensor, private: Tensor, mask: Tensor | None = None) -> Tensor:
@@ -13,7 +14,7 @@ def orthogonality_penalty(shared: Tensor, private: Tensor, mask: Tensor | None =
     def rows(x: Tensor) -> Tensor:
         x = x.flatten(0, -2).to(accumulator(x.dtype))
         if mask is not None:
-            x = x.index_select(0, mask.flatten().nonzero()[:, 0])
+            x = x.index_select(0, upload(mask.flatten().nonzero()[:, 0], x.device))
         return normalize(x - x.sum(0) / max(len(x), 1), dim=1, eps=1e-6)
 
     if shared.shape[:-1] != private.shape[:-1]:

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
+from adversharing._runtime.checks import check_factor
 from adversharing.blocks.buffers import Initialised
-from adversharing.ops.checks import check_factor
 
 
 class Ramp(Initialised):
@@ -29,7 +29,7 @@ class Ramp(Initialised):
         super().__init__()
         if not total_steps >= 1:
             raise ValueError(f"total_steps is {total_steps}; expected at least 1")
-        self.total_steps = total_steps
+        self.total_steps, self._stepped = total_steps, False
         self.register_buffer("steps", torch.zeros((), dtype=torch.int64))
 
     def reset_parameters(self) -> None:
@@ -37,6 +37,11 @@ class Ramp(Initialised):
 
     def step(self) -> None:
         self.steps += 1
+        self._stepped = True
+
+    def has_stepped(self) -> bool:
+        """Whether it is past its start. If `step` has been called, no device needs to be asked."""
+        return self._stepped or bool(self.steps)
 
     def forward(self) -> Tensor:
         """The current value, as a 0-d tensor."""

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from adversharing.blocks.buffers import Zeroed
-from adversharing.ops.rows import Rows, spread_over
+from adversharing.ops.adaptation.rows import Rows, spread_over
 
 _ROWS, _MOST_SLOTS = 64, 4  # The calls that begin with one domain share a slot of these rows.
 _LIFETIME = 64  # calls, after which a row says too little about the encoder of the day
@@ -13,7 +13,7 @@ _LIFETIME = 64  # calls, after which a row says too little about the encoder of 
 class RecentRows(Zeroed):
     x: Tensor
     weights: Tensor
-    marks: Tensor
+    tags: Tensor
     """`[rows, 3]`: each row's domain, its class, and the last call in which it counts."""
     calls: Tensor
     written: Tensor
@@ -23,7 +23,7 @@ class RecentRows(Zeroed):
         super().__init__(
             x=torch.zeros(size, dim),
             weights=torch.zeros(size),
-            marks=torch.zeros(size, 3, dtype=torch.int64),
+            tags=torch.zeros(size, 3, dtype=torch.int64),
             calls=torch.zeros((), dtype=torch.int64),
             written=torch.zeros((), dtype=torch.int64),
         )
@@ -39,7 +39,7 @@ class RecentRows(Zeroed):
             present: `[domains]`: the domains that it holds, whose earlier rows do not count.
             wanted: A 0-d flag. If it is false, no earlier row counts and none is kept.
         """
-        domain, classes, last_call = self.marks.unbind(1)
+        domain, classes, last_call = self.tags.unbind(1)
         absent = ~present[domain.clamp(0, len(present) - 1)]
         counts = wanted & absent & (last_call > self.calls)
         joined = Rows(
@@ -63,7 +63,7 @@ class RecentRows(Zeroed):
         for buffer, new in (
             (self.x, x),
             (self.weights, rows.weights_or_ones()[picked]),
-            (self.marks, torch.stack([domain, classes, (calls + _LIFETIME).expand_as(domain)], 1)),
+            (self.tags, torch.stack([domain, classes, (calls + _LIFETIME).expand_as(domain)], 1)),
         ):
             flags = kept[:, None] if new.dim() == 2 else kept
             buffer.index_copy_(0, places, torch.where(flags, new.to(buffer.dtype), buffer[places]))

@@ -1,28 +1,27 @@
 """Recurrent layers that skip padding."""
 
-from typing import Any, ClassVar, Literal
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
+from adversharing._runtime.checks import check_rate
+from adversharing._runtime.private import attributes
 from adversharing.blocks.buffers import Initialised
-from adversharing.ops.native import accumulator
-from adversharing.ops.recurrent import recurrent
-from adversharing.ops.recurrent_scan import GATES
+from adversharing.ops.recurrent import draw_keep, recurrent
+from adversharing.ops.recurrent.arguments import GATES, Cell
 
 
 class _Recurrent(Initialised):
-    cell: ClassVar[Literal["lstm", "gru"]]
+    cell: ClassVar[Cell]
     suffixes: ClassVar[tuple[str, ...]]
 
     def __init__(self, input_size: int, hidden_size: int, recurrent_dropout: float = 0.0) -> None:
         super().__init__()
         if min(input_size, hidden_size) < 1:
             raise ValueError(f"the sizes are {input_size} and {hidden_size}; expected at least 1")
-        if not 0 <= recurrent_dropout < 1:
-            raise ValueError(f"recurrent_dropout is {recurrent_dropout}; expected it in [0, 1)")
         self.input_size, self.hidden_size = input_size, hidden_size
-        self.recurrent_dropout = recurrent_dropout
+        self.recurrent_dropout = check_rate(recurrent_dropout, "recurrent_dropout")
         gates = GATES[self.cell] * hidden_size
         shapes = {
             "weight_ih": (gates, input_size),
@@ -52,17 +51,16 @@ class _Recurrent(Initialised):
 
         Args:
             x: The tokens; or with `index`, a table `[rows, input_size]` of them.
-            mask: `[batch, time]`, true on real tokens.
+            mask: `[batch, time]`, true on real tokens. If x is on a GPU, a mask that stays on the
+                CPU spares the host from waiting for the lengths.
             index: `[batch, time]`, each token's row. Faster than `x[index]` where rows repeat.
             last_only: Whether to return each sequence's final state alone, with no time axis.
         """
         keep = None
         if self.training and self.recurrent_dropout:
-            shape = (len(self.suffixes), (x if index is None else index).shape[0], self.hidden_size)
-            keep = torch.rand(shape, device=x.device, dtype=accumulator(x.dtype))
-            keep = keep.ge_(self.recurrent_dropout).div_(1 - self.recurrent_dropout)
-        own: dict[str, Any] = self._parameters  # getattr is slow, but finds reparametrised ones
-        parameters = [own[name] if name in own else getattr(self, name) for name in self._names]
+            shape = len(self.suffixes), (x if index is None else index).shape[0], self.hidden_size
+            keep = draw_keep(x, self.recurrent_dropout, *shape)
+        parameters = attributes(self, self._names)
         return recurrent(
             self.cell, x, parameters, index=index, mask=mask, keep=keep, last_only=last_only
         )

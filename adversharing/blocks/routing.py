@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from adversharing._runtime.native import CPU
+from adversharing._runtime.private import never_compiled
+from adversharing._runtime.transfers import upload
 from adversharing.blocks.names import Choice, Names
-from adversharing.ops.native import CPU
-from adversharing.ops.registry import never_compiled
 
 
 class Routing:
@@ -27,7 +28,6 @@ class Routing:
         encoder_of: Mapping[str, str],
         apart: Container[str],
         batch: int,
-        device: torch.device,
     ) -> None:
         self.names = names
         self.chosen: list[int] = names.indices(choice, batch, CPU).tolist()
@@ -55,7 +55,7 @@ class Routing:
         ]
         self.permutation: tuple[Tensor, Tensor] | None = None
         if order != list(range(batch)):
-            forward = torch.tensor(order, device=device)
+            forward = torch.tensor(order, device=CPU)
             self.permutation = forward, forward.argsort()
 
     def split(self, x: Tensor | None) -> Sequence[Any]:
@@ -92,8 +92,10 @@ class Routing:
     def choices(self, samples: Tensor, domains: Names) -> Tensor:
         """What these samples chose, as indices into an adversary's domains."""
         chosen = [self.chosen[place] for place in samples.tolist()]
-        keys = [self.names.names[index] for index in chosen] if domains.named else chosen
-        return domains.indices(keys, len(chosen), CPU)
+        if domains.named:
+            position = {index: domains.position(self.names.names[index]) for index in set(chosen)}
+            chosen = [position[index] for index in chosen]
+        return torch.tensor(chosen, dtype=torch.int64, device=CPU)
 
 
 class _Permute(torch.autograd.Function):
@@ -115,4 +117,7 @@ class _Permute(torch.autograd.Function):
 
 
 def _permute(x: Tensor, order: Tensor, inverse: Tensor) -> Tensor:
-    return _Permute.apply(x, order, inverse) if x.requires_grad else x.index_select(0, order)
+    order = upload(order, x.device)
+    if not x.requires_grad:
+        return x.index_select(0, order)
+    return _Permute.apply(x, order, upload(inverse, x.device))

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from adversharing.functional import reverse_gradient
+from adversharing.ops.losses.standardise import loss_weights, moments
 from adversharing.ops.masked_mean import pool
-from adversharing.ops.standardise import loss_weights, moments
 
 
 @dataclass

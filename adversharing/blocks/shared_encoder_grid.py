@@ -6,12 +6,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from adversharing._runtime.checks import check_factor
+from adversharing._runtime.native import accumulator
+from adversharing._runtime.transfers import upload
 from adversharing.blocks.adversary import Adversary, AdversaryOutput
 from adversharing.blocks.names import Choice, Names, attribute_name
 from adversharing.blocks.orthogonality import orthogonality_penalty
 from adversharing.blocks.routing import Routing
-from adversharing.ops.checks import check_factor
-from adversharing.ops.native import accumulator
 
 
 class Judgement(NamedTuple):
@@ -77,12 +78,23 @@ class SharedEncoderGrid(nn.Module):
 
     Args:
         rows: Names to modules that are called as `module(x, mask)`. One may serve several names.
-        columns: Likewise. They may return pooled `[batch, dim]` vectors, if they all do.
+        columns: Names to modules that are called in the same way on the rows' output. They may
+            return pooled `[batch, dim]` vectors, if they all do.
         row_adversaries: For any rows, an adversary that guesses the column from the row's output.
         column_adversaries: For any columns, one that guesses the row. Domains are matched by name.
         private: For any `(row, column)` cells, an encoder of their own beside the column's, to
             hold what the adversary drives out of the shared one.
         orthogonality: Weighs the penalty on what a private encoder repeats of the shared one.
+
+    Example:
+        >>> grid = ash.SharedEncoderGrid(
+        ...     {"en": ash.BiLSTM(8, 4), "ja": ash.BiLSTM(8, 4)},
+        ...     {"topic": ash.AttentionSum(8)},
+        ...     column_adversaries={"topic": ash.DomainAdversary(8, ["en", "ja"])},
+        ... )
+        >>> out = grid(torch.randn(4, 5, 8), ["en", "en", "ja", "ja"], "topic")
+        >>> out.features.shape, out.loss.shape
+        (torch.Size([4, 8]), torch.Size([]))
     """
 
     def __init__(
@@ -132,9 +144,10 @@ class SharedEncoderGrid(nn.Module):
 
         Args:
             inputs: `[batch, ...]`: whatever the rows' encoders take.
-            row: An index tensor, a list of names, or one name for the whole batch.
-            column: Likewise.
-            mask: `[batch, time]`, true on real tokens.
+            row: Each sample's row: an index tensor, a list of names, or one name for the whole
+                batch. Samples are sorted on the host, so a tensor is best left on the CPU.
+            column: Each sample's column, in any of the same forms.
+            mask: `[batch, time]`, true on real tokens. The encoders get it on the device it is on.
             condition: Labels or predictions, for the columns' class-conditional adversaries.
             judge: Whether to run the adversaries. Predicting has no need of them.
         """
@@ -144,9 +157,8 @@ class SharedEncoderGrid(nn.Module):
                 raise ValueError(f"{name} has shape {list(tensor.shape)}; expected {batch} samples")
         of_rows = self.row_adversaries if judge else _NOBODY
         of_columns = self.column_adversaries if judge else _NOBODY
-        where = batch, inputs.device
-        by_row = Routing(self.row_names, row, self.rows.attributes, of_rows, *where)
-        by_column = Routing(self.column_names, column, self.columns.attributes, of_columns, *where)
+        by_row = Routing(self.row_names, row, self.rows.attributes, of_rows, batch)
+        by_column = Routing(self.column_names, column, self.columns.attributes, of_columns, batch)
 
         lower, row_judgements = _encode(inputs, mask, None, self.rows, of_rows, by_row, by_column)
         upper, column_judgements = _encode(
@@ -175,8 +187,7 @@ class SharedEncoderGrid(nn.Module):
         for cell, places in (
             by_row.cells(by_column, self.private_cells).items() if self.private else ()
         ):
-            places = places.to(lower.device)
-            real = None if mask is None else mask[places]
+            real, places = _take(mask, places), upload(places, lower.device)
             own = self.private[self.private_cells[cell]](
                 lower.index_select(0, places), _mask_for(lower, real)
             )
@@ -188,6 +199,10 @@ class SharedEncoderGrid(nn.Module):
                 private = own.new_zeros(len(lower), *own.shape[1:])
             private = private.index_copy(0, places, own)
         return private, penalties
+
+
+def _take(x: Tensor | None, places: Tensor) -> Tensor | None:
+    return None if x is None else x[upload(places, x.device)]
 
 
 def _mask_for(features: Tensor, mask: Tensor | None) -> Tensor | None:
@@ -230,14 +245,14 @@ def _encode(
             if name in adversaries and len(samples):
                 adversary = adversaries[name]
                 assert isinstance(adversary, Adversary)
-                domain = other.choices(samples, adversary.domains).to(x.device)
-                places = samples.to(x.device)
+                domain = other.choices(samples, adversary.domains)
                 output = adversary(
                     features,
                     domain,
-                    _mask_for(features, None if mask is None else mask[places]),
-                    condition=None if condition is None else condition[places],
+                    _mask_for(features, _take(mask, samples)),
+                    condition=_take(condition, samples),
                 )
+                places, domain = upload(samples, x.device), upload(domain, x.device)
                 judgements[name], features = Judgement(places, domain, output), output.features
             outputs.append(features)
     return own.merge(outputs), judgements

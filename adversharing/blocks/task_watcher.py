@@ -5,12 +5,12 @@ import math
 import torch
 from torch import Tensor
 
+from adversharing._runtime.private import is_eager, is_transformed, needs_gradient
 from adversharing.blocks.buffers import Zeroed
-from adversharing.ops.bound_gradient import divert
-from adversharing.ops.registry import is_plain, is_transformed, needs_gradient
-from adversharing.ops.task_gradient import TaskState, Terms, meet_task
-from adversharing.ops.traced_fork import MEND, traced_fork
-from adversharing.ops.upstream import watch_upstream
+from adversharing.ops.bound.hooks import divert
+from adversharing.ops.bound.task_gradient import BoundTerms, TaskState, meet_task
+from adversharing.ops.bound.traced_fork import MEND, traced_fork
+from adversharing.ops.bound.upstream import watch_upstream
 
 
 class TaskWatcher(Zeroed):
@@ -31,6 +31,13 @@ class TaskWatcher(Zeroed):
     def state(self) -> TaskState:
         return TaskState(self.strength, self.coverage, self.sketch)
 
+    def may_read(self, grad: Tensor) -> bool:
+        """Whether to look at a gradient. The host waits for a GPU only until the task is found."""
+        if not grad.is_cuda:
+            return True
+        searching = self.training and not self.found and self.calls <= self.patience
+        return searching and not torch.cuda.is_current_stream_capturing()
+
     def fork(
         self, x: Tensor, member: Tensor, bound: float | Tensor | None, *, last: bool
     ) -> tuple[Tensor, Tensor, "Call | None"]:
@@ -42,7 +49,7 @@ class TaskWatcher(Zeroed):
             bound: The most that the adversary's gradient may be, relative to the task's.
             last: Whether the task's gradient is expected at another call's features.
         """
-        if not is_plain(x):
+        if not is_eager(x):
             learns = self.training and not is_transformed()
             return *traced_fork(x, member, bound, self.state(), learns), None
         if not needs_gradient(x):
@@ -56,7 +63,7 @@ class TaskWatcher(Zeroed):
                     "the task's gradient reaches your encoder, but not through the features that "
                     f"this block was given, so it cannot keep the task from harm. {MEND}"
                 )
-            watch_upstream(x, id(self), call.overhear, whole=searching)
+            watch_upstream(x, id(self), call.note_upstream, whole=searching)
         # The task's is a copy, which its reader may change in place.
         return x.clone(), divert(x, id(self), call, last=last and not first), call
 
@@ -68,7 +75,7 @@ class Call:
         self, owner: TaskWatcher, batch: int, member: Tensor, bound: float | Tensor | None
     ) -> None:
         self.owner, self.batch = owner, batch
-        self.terms = Terms(member, math.inf if bound is None else bound, None, owner.training)
+        self.terms = BoundTerms(member, math.inf if bound is None else bound, None, owner.training)
         self.unbounded: Tensor | None = None
 
     @property
@@ -81,9 +88,11 @@ class Call:
         self.terms = self.terms._replace(unit=grad)
 
     def allow(self, task: Tensor, sent: Tensor | None) -> Tensor | None:
-        owner, state, plain = self.owner, self.owner.state(), is_plain(task) and not task.is_meta
+        owner, state, plain = self.owner, self.owner.state(), is_eager(task) and not task.is_meta
         terms = self.terms if plain else self.terms._replace(learns=False)
-        if not plain or (owner.found_at_features and self.unbounded is None):
+        if not (plain and owner.may_read(task)) or (
+            owner.found_at_features and self.unbounded is None
+        ):
             return meet_task(task, sent, state, terms)
 
         arrived, early, self.unbounded = bool(task.any()), self.unbounded, None
@@ -97,13 +106,13 @@ class Call:
             return None if allowed is None else allowed - early
         return meet_task(task, sent, state, terms)
 
-    def overhear(self, task: Tensor, near: bool, rows: slice | None) -> None:
+    def note_upstream(self, task: Tensor, near: bool, rows: slice | None) -> None:
         owner = self.owner
-        if owner.found_at_features or not is_plain(task):
+        if owner.found_at_features or not is_eager(task):
             return
         if near:
             member = None if rows is None or not self.batch else self.members[rows].flatten(0, 1)
             meet_task(task, None, owner.state(), self.terms._replace(member=member))
-            owner.found = owner.found or bool(task.any())
-        elif not owner.found_elsewhere and owner.calls <= owner.patience:
+            owner.found = owner.found or (owner.may_read(task) and bool(task.any()))
+        elif not owner.found_elsewhere and owner.calls <= owner.patience and owner.may_read(task):
             owner.found_elsewhere = bool(task.any())

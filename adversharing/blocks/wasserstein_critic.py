@@ -6,12 +6,12 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from adversharing._runtime.checks import check_factor
 from adversharing.blocks.adversary import Adversary, Align, Verdict, Views
 from adversharing.blocks.critics import Critics, Lipschitz, OwnCritics, Pairs, Slope
 from adversharing.blocks.names import Names, plain
 from adversharing.blocks.ramp import Ramp
-from adversharing.ops.checks import check_factor
-from adversharing.ops.standardise import standardise
+from adversharing.ops.losses.standardise import standardise
 
 _LENGTH = 4  # of a typical standardised vector
 
@@ -109,6 +109,7 @@ class WassersteinCritic(Adversary):
         else:
             self.critics = OwnCritics(discriminator, pairs, slope)
         self.gauges = copy.deepcopy(self.critics) if align == "classes" else None
+        self.register_load_state_dict_pre_hook(type(self)._migrate)
 
     @property
     def pairs(self) -> list[tuple[int, int]]:
@@ -125,7 +126,7 @@ class WassersteinCritic(Adversary):
         fitting, distance = self.gauges(whole.pooled(), whole.weighted())
         return Verdict(loss + (fitting - fitting.detach()), distance=distance)  # That trains them.
 
-    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+    def _migrate(self, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
         # Format 1 had one set of critics, whose weights were the block's own.
         layers = tuple(prefix + name for name in ("inner.", "bias.", "outer.", "directions"))
         for key in [key for key in state if key.startswith(layers)]:
@@ -133,7 +134,6 @@ class WassersteinCritic(Adversary):
             state[f"{prefix}critics.{name}"] = value
             if self.gauges is not None:
                 state[f"{prefix}gauges.{name}"] = value.clone()
-        super()._load_from_state_dict(state, prefix, *rest)
 
 
 def _pairs(domains: Names, sources: Sequence[str | int] | str | None) -> Pairs:

@@ -6,11 +6,13 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from adversharing.chat.samples import Corpus, Windows
-from adversharing.chat.surface import Overlaps, Rarities, habits
+from adversharing.chat.corpus import Corpus, Windows
+from adversharing.chat.lexical import Overlaps, Rarities, habits
 from adversharing.chat.vocabulary import Vocabulary
 from adversharing.models.chat import ChatBatch
 from adversharing.portable.words import fold
+
+PAIRS_AT_ONCE = 8192  # of a candidate and a context line, in a batch that is not for training
 
 
 class Batcher:

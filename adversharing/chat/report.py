@@ -7,7 +7,8 @@ import torch
 
 from adversharing.chat.batches import Batcher
 from adversharing.chat.scores import ChatScores
-from adversharing.chat.selector import ChatSelector, Exam
+from adversharing.chat.scoring import EvaluationSet
+from adversharing.chat.selector import ChatSelector
 from adversharing.training.console import Table
 from adversharing.training.report import History, pictures, probe_cells, write_report
 
@@ -19,7 +20,7 @@ def write_chat_report(
     out: Path,
     selector: ChatSelector,
     batcher: Batcher,
-    dev: Exam,
+    dev: EvaluationSet,
     scores: ChatScores,
     history: History,
 ) -> None:
@@ -33,7 +34,7 @@ def write_chat_report(
             batch = batcher.batch(
                 windows, dev.candidates[chunk, :1], corpus.language[dev.lines[chunk]]
             )
-            parts.append(selector.model(batch.to(selector.device)).context.cpu().numpy())
+            parts.append(selector.model(batch).context.cpu().numpy())
     vectors, tables = np.concatenate(parts), [scores.table("Dev scores")]
     if len(set(languages)) > 1:
         header = ["probe", "95% interval", "chance"]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from adversharing.chat.samples import Windows
+from adversharing.chat.corpus import Windows
 from adversharing.training.console import Table
 from adversharing.training.statistics import proportion_interval
 
@@ -81,7 +81,7 @@ class ChatScores:
         }
 
 
-def marks(
+def correctness(
     windows: Windows,
     truth: np.ndarray,
     overlaps: np.ndarray,

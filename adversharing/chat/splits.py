@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from adversharing.chat.samples import Corpus
-from adversharing.chat.selector import Exam, describe_skipped, set_exam
+from adversharing.chat.corpus import Corpus
+from adversharing.chat.scoring import EvaluationSet, describe_skipped, evaluation_set
 from adversharing.chat.settings import ChatSettings
 from adversharing.data.chats import ChatLayout, Chats, read_chats
 from adversharing.errors import InputError
@@ -21,7 +21,7 @@ def read_splits(
     layout: ChatLayout,
     settings: ChatSettings,
     say: Callable[[str], None],
-) -> tuple[Corpus, dict[str, np.ndarray], Exam]:
+) -> tuple[Corpus, dict[str, np.ndarray], EvaluationSet]:
     """One corpus of everything, each language's training samples, and the dev samples."""
     skipped = Counter[str]()
     parts = [
@@ -51,17 +51,19 @@ def read_splits(
         corpus.languages[i]: lines[corpus.language[lines] == i]
         for i in np.unique(corpus.language[lines])
     }
-    exam = set_exam(corpus, corpus.samples[part_of == "dev"], None, settings.context, skipped)
+    evaluated = evaluation_set(
+        corpus, corpus.samples[part_of == "dev"], None, settings.context, skipped
+    )
     if unscored := sorted(
-        set(samples) - {corpus.languages[i] for i in np.unique(corpus.language[exam.lines])}
+        set(samples) - {corpus.languages[i] for i in np.unique(corpus.language[evaluated.lines])}
     ):
         raise InputError(f"{unscored} have too few samples to hold any out; give some with --dev")
     counts = ", ".join(f"{name} {len(lines):,}" for name, lines in samples.items())
-    say(f"Training samples: {counts}; dev: {len(exam.lines):,}. {describe_skipped(skipped)}")
+    say(f"Training samples: {counts}; dev: {len(evaluated.lines):,}. {describe_skipped(skipped)}")
     trained = {tuple(document.lines) for document in parts[0] + parts[1]}
     if repeated := sum(tuple(document.lines) in trained for document in parts[2]):
         say(f"Warning: {repeated:,} dev documents also occur in training, so scores will flatter")
-    return corpus, samples, exam
+    return corpus, samples, evaluated
 
 
 def _held_out(documents: np.ndarray) -> np.ndarray:

@@ -1,15 +1,18 @@
 """One stretch of a chat model's training, on some of its languages."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
+from adversharing._runtime.transfers import download, upload
 from adversharing.chat.batches import Batcher
-from adversharing.chat.selector import ChatSelector, Exam
+from adversharing.chat.scoring import EvaluationSet
+from adversharing.chat.selector import ChatSelector
 from adversharing.models.chat import log_probabilities
-from adversharing.training.loop import DevScore, Metrics
+from adversharing.training.loop import Backward, DevScore, Metrics
+from adversharing.training.optimization import ParameterGroup, parameter_groups
 from adversharing.training.workers import Workers
 
 _WITHOUT_ADDRESSEE = 0.2  # the weight of choosing a response alone, which `predict` can need
@@ -29,7 +32,7 @@ class ChatStage:
         selector: ChatSelector,
         batcher: Batcher,
         samples: list[np.ndarray],
-        dev: Exam,
+        dev: EvaluationSet,
         *,
         pace: int,
         epochs: int,
@@ -39,7 +42,7 @@ class ChatStage:
         self.samples, self.pace, self.criticise = samples, pace, criticise
         self.settings, corpus = selector.settings, batcher.corpus
         own = np.isin(corpus.language[dev.lines], [corpus.language[lines[0]] for lines in samples])
-        self.dev = Exam(*(part[own] for part in dev))
+        self.dev = EvaluationSet(*(part[own] for part in dev))
         self.steps_per_epoch = -(-pace // self.settings.batch_size)
         self.epochs = self.settings.epochs_for(self.steps_per_epoch, epochs)
 
@@ -59,30 +62,33 @@ class ChatStage:
             part.flatten() for part in np.array_split(np.stack(streams), self.steps_per_epoch, 1)
         ]
 
-    def passes(
-        self, model: nn.Module, samples: np.ndarray, rng: np.random.Generator
-    ) -> Iterator[tuple[Tensor, Metrics]]:
+    def parameter_groups(self) -> list[ParameterGroup]:
+        return parameter_groups(self.selector.model, self.settings, self.selector.model.table)
+
+    def compute_gradients(
+        self, model: nn.Module, samples: np.ndarray, rng: np.random.Generator, backward: Backward
+    ) -> Callable[[], Metrics]:
         corpus, settings, device = self.batcher.corpus, self.settings, self.selector.device
         windows = corpus.windows(samples, settings.context)
         candidates, truths = corpus.draw_candidates(
             samples, settings.candidates, settings.context, rng
         )
-        batch = self.batcher.batch(windows, candidates, corpus.language[samples]).to(device)
-        truth, target = (torch.from_numpy(array).to(device) for array in (truths, windows.target))
+        batch = self.batcher.batch(windows, candidates, corpus.language[samples])
+        pairs = windows.target * settings.candidates + truths
+        truth, pair = upload(torch.from_numpy(np.stack([truths, pairs])), device)
 
         output = model(batch, criticise=self.criticise)
-        chances = log_probabilities(output.scores, batch).flatten(1)
         # Half for the addressee and half for the response, as in the paper's code.
-        loss = nn.functional.nll_loss(chances, target * settings.candidates + truth) / 2
-        metrics = {"train/loss": (loss.item() * len(samples), float(len(samples)))}
+        loss = nn.functional.nll_loss(log_probabilities(output.scores, batch).flatten(1), pair) / 2
+        means = {"train/loss": (download(loss), len(samples))}
         if settings.model == "joint":
-            loss = loss + _WITHOUT_ADDRESSEE * nn.functional.cross_entropy(
-                output.scores[:, 0], truth
-            )
+            response_loss = nn.functional.cross_entropy(output.scores[:, 0], truth)
+            loss = loss + _WITHOUT_ADDRESSEE * response_loss
         if output.critic_loss is not None:
             loss = loss + output.critic_loss
-            metrics["train/distance"] = (output.distance.item(), 1.0)
-        yield loss, metrics
+            means["train/distance"] = download(output.distance), 1
+        backward(loss)
+        return lambda: {name: (mean.item() * n, float(n)) for name, (mean, n) in means.items()}
 
     def score(self, workers: Workers) -> DevScore:
         scores = self.selector.score(self.batcher, self.dev, workers)

@@ -10,9 +10,10 @@ import torch
 
 from adversharing import WassersteinCritic
 from adversharing.chat.batches import Batcher
+from adversharing.chat.corpus import Corpus
 from adversharing.chat.report import write_chat_report
-from adversharing.chat.samples import Corpus
-from adversharing.chat.selector import ChatSelector, Exam, load
+from adversharing.chat.scoring import EvaluationSet
+from adversharing.chat.selector import ChatSelector, load
 from adversharing.chat.settings import PRESETS, ChatSettings
 from adversharing.chat.splits import read_splits
 from adversharing.chat.stage import ChatStage
@@ -85,7 +86,7 @@ def train(
 def _train(
     corpus: Corpus,
     samples: dict[str, np.ndarray],
-    exam: Exam,
+    evaluated: EvaluationSet,
     settings: ChatSettings,
     context: RunContext,
     files: Sequence[str],
@@ -127,7 +128,7 @@ def _train(
                 selector,
                 batcher,
                 own,
-                exam,
+                evaluated,
                 pace=pace,
                 epochs=epochs,
                 criticise=name == "wgan",
@@ -142,14 +143,14 @@ def _train(
                 model.critic = build_critic(settings, corpus.languages, sources)
 
         data = [corpus.texts, corpus.text.tobytes(), corpus.addressee.tobytes(), corpus.languages]
-        identity = run_id(settings, [*data, exam.lines.tobytes(), *given])
+        identity = run_id(settings, [*data, evaluated.lines.tobytes(), *given])
         run = Run(model, selector, settings, context, identity)
         history = run.fit(stages)
     model.critic = None
     run.conclude(
         "Dev scores",
-        lambda: selector.score(batcher, exam),
-        lambda out, scores: write_chat_report(out, selector, batcher, exam, scores, history),
+        lambda: selector.score(batcher, evaluated),
+        lambda out, scores: write_chat_report(out, selector, batcher, evaluated, scores, history),
     )
     return selector
 

@@ -18,15 +18,15 @@ _CANDIDATES = ["the clock needs the right time zone", "plug the card into anothe
 
 def demo() -> None:
     """Train both models on a small built-in sample, and show what they do."""
-    from adversharing import chat, intent, samples
+    from adversharing import chat, demo_data, intent
     from adversharing.training.console import Table, say
 
     say("Training the intent model on a model-written, model-labelled English and Japanese sample")
     layout = intent.Layout(label_columns=["topic", "act"])
     classifier = intent.train(
-        samples.UTTERANCES, layout=layout, min_steps=150, min_count=1, quiet=True
+        demo_data.UTTERANCES, layout=layout, min_steps=150, min_count=1, quiet=True
     )
-    classifier.evaluate(samples.UTTERANCES, layout).table("Accuracy on held-out rows").show()
+    classifier.evaluate(demo_data.UTTERANCES, layout).table("Accuracy on held-out rows").show()
     rows = [
         [text, *(str(classifier.predict(text, language, task).label) for task in ("topic", "act"))]
         for language, text in _UNSEEN
@@ -34,9 +34,14 @@ def demo() -> None:
     Table("Predictions", ["text", "topic", "act"], rows).show()
 
     say("Training the chat model on model-written conversations")
-    dev = samples.chats("dev", 10)
+    dev = demo_data.chats("dev", 10)
     selector = chat.train(
-        samples.chats("train", 40), dev=dev, sources=["en"], epochs=5, transfer_epochs=5, quiet=True
+        demo_data.chats("train", 40),
+        dev=dev,
+        sources=["en"],
+        epochs=5,
+        transfer_epochs=5,
+        quiet=True,
     )
     selector.evaluate(dev, quiet=True).table("Scores on the dev conversations").show()
     choice = selector.predict(_CONTEXT, "user3", _CANDIDATES, language="en")

@@ -56,7 +56,7 @@ def build(
         table, vocabulary, cells, labels, settings, pretrained, sorted(adapted)
     )
     if start is not None:
-        _take_over(built, start)
+        _may_overwrite(built, start)
     return built
 
 
@@ -81,7 +81,7 @@ def _learned(
 
 
 @torch.no_grad()
-def _take_over(new: IntentClassifier, old: IntentClassifier) -> None:
+def _may_overwrite(new: IntentClassifier, old: IntentClassifier) -> None:
     """Copies every encoder that both have, and each label's output weights."""
     for cell in old.cells:
         ours, theirs = new.one_cell(cell), old.one_cell(cell)

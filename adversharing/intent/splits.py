@@ -60,7 +60,7 @@ def read_splits(
 
 
 def _warn(rows: list[Utterance], dev_rows: list[Utterance], say: Callable[[str], None]) -> None:
-    """Tells of rows that cannot teach, or cannot test."""
+    """Tells of rows that cannot pseudo_label, or cannot test."""
     labels: dict[tuple[str, str], dict[tuple[str, str], None]] = defaultdict(dict)
     of_task = defaultdict(set)
     for row in rows:

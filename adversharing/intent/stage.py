@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from adversharing import AdaptiveHead, GridOutput
+from adversharing._runtime.transfers import download, upload
 from adversharing.data.bags import bags_of
 from adversharing.data.utterances import Utterance
 from adversharing.intent.classifier import IntentClassifier
@@ -18,7 +20,9 @@ from adversharing.intent.examples import Examples
 from adversharing.intent.scores import IntentScores
 from adversharing.intent.scoring import calibrate
 from adversharing.models.embeddings import text_norms
-from adversharing.training.loop import DevScore, Metrics
+from adversharing.models.intent import IntentOutput
+from adversharing.training.loop import Backward, DevScore, Metrics
+from adversharing.training.optimization import ParameterGroup, parameter_groups
 from adversharing.training.workers import Workers
 
 _FULL_VOTE = 200  # dev rows, from which a cell counts fully in choosing the epoch
@@ -55,16 +59,21 @@ class IntentStage:
         # In the columns' order, a batch needs no shuffling on its way through the grid.
         return [batch[np.argsort(self.train.columns[batch], kind="stable")] for batch in batches]
 
-    def passes(
-        self, model: nn.Module, samples: np.ndarray, rng: np.random.Generator
-    ) -> Iterator[tuple[Tensor, Metrics]]:
+    def parameter_groups(self) -> list[ParameterGroup]:
+        classifier = self.classifier
+        model = classifier.model
+        return parameter_groups(model, self.settings, model.table, classifier.pretrained)
+
+    def compute_gradients(
+        self, model: nn.Module, samples: np.ndarray, rng: np.random.Generator, backward: Backward
+    ) -> Callable[[], Metrics]:
         settings, train, device = self.settings, self.train, self.classifier.device
         noise = rng, settings.feature_dropout, settings.word_dropout
         bags = bags_of(train.texts, samples, *noise).to(device)
         rows, columns, labels = (
             torch.from_numpy(part[samples]) for part in (train.rows, train.columns, train.labels)
         )
-        labels, labelled = labels.to(device), int((labels >= 0).sum())
+        labelled, labels = int((labels >= 0).sum()), upload(labels, device)
         factor, clean = len(samples) if settings.summed_loss else 1, None
         if self.heads:
             with torch.no_grad():
@@ -72,38 +81,26 @@ class IntentStage:
                 clean = self.classifier.model.eval()(whole, rows, columns).vectors
             self.classifier.model.train()
 
-        def run(nudge: Tensor | None, measure: bool = True) -> tuple[Tensor, Metrics]:
+        def backpropagate(nudge: Tensor | None, weight: float) -> tuple[Tensor, GridOutput]:
             output = model(bags, rows, columns, labels, nudge, clean)
-            totals, adapted = [], output.adapted_losses
-            for place, (places, logits) in enumerate(output.logits):
-                if place in adapted:
-                    totals.append(adapted[place] * (len(places) * max(labelled, 1) / len(samples)))
-                    continue
-                options: dict[str, Any] = {
-                    "ignore_index": -1,
-                    "label_smoothing": settings.label_smoothing,
-                }
-                totals.append(cross_entropy(logits, labels[places], reduction="sum", **options))
-            total, metrics = torch.stack(totals).sum(), {}
-            if measure:
-                metrics = _adversary_metrics(output.grid)
-                metrics["train/loss"] = total.item(), float(labelled)
-            return factor * (total / max(labelled, 1) + output.grid.loss), metrics
+            total = _summed_loss(output, labels, labelled, settings.label_smoothing)
+            backward(weight * factor * (total / max(labelled, 1) + output.grid.loss))
+            return total, output.grid
 
         if settings.perturbation:
             # Miyato et al. 2017: the first pass shows which way each text's embeddings should not
-            # move. Its loss has been backpropagated by the time that this generator goes on.
+            # move, and the second trains on them moved that way.
             width = self.classifier.model.table.embedding_dim
             nudge = torch.zeros(len(bags.starts), width, device=device, requires_grad=True)
-            loss, metrics = run(nudge)
-            yield loss / 2, metrics
+            total, grid = backpropagate(nudge, 0.5)
             assert nudge.grad is not None
             worst = nudge.grad / text_norms(nudge.grad, bags.mask).clamp(min=1e-20)
-            yield run(settings.perturbation * worst, measure=False)[0] / 2, {}
+            backpropagate(settings.perturbation * worst, 0.5)
         else:
-            yield run(None)
+            total, grid = backpropagate(None, 1.0)
         for head in self.heads:
             head.progress.step()
+        return partial(_metrics, download(total), labelled, _guesses(grid))
 
     def score(self, workers: Workers) -> DevScore:
         self.classifier.model.calibration.reset_parameters()  # The loss steers the learning rate.
@@ -126,14 +123,35 @@ def _weighted_accuracy(scores: IntentScores) -> tuple[float, float]:
     return float(weights @ accuracies), math.sqrt(weights**2 @ (softened * (1 - softened) / sizes))
 
 
-def _adversary_metrics(grid: GridOutput) -> Metrics:
-    """Each adversary's recall of each of its domains."""
+def _summed_loss(output: IntentOutput, labels: Tensor, labelled: int, smoothing: float) -> Tensor:
+    """The tasks' losses, summed over the labelled rows."""
+    totals = []
+    for place, (rows, logits) in enumerate(output.logits):
+        if place in output.adapted_losses:
+            share = len(rows) / len(labels)
+            totals.append(output.adapted_losses[place] * (share * max(labelled, 1)))
+        else:
+            options: dict[str, Any] = {"ignore_index": -1, "label_smoothing": smoothing}
+            totals.append(cross_entropy(logits, labels[rows], reduction="sum", **options))
+    return torch.stack(totals).sum()
+
+
+def _guesses(grid: GridOutput) -> dict[str, tuple[Tensor, Tensor]]:
+    """Each adversary's true domains and logits, on their way to the host."""
+    return {
+        f"{side} {name}": (download(domain), download(output.logits))
+        for side, judgements in (("row", grid.row_judgements), ("column", grid.column_judgements))
+        for name, (_, domain, output) in judgements.items()
+        if output.logits is not None
+    }
+
+
+def _metrics(total: Tensor, labelled: int, guesses: dict[str, tuple[Tensor, Tensor]]) -> Metrics:
+    """Each adversary's recall of each of its domains, and the loss."""
     metrics = {}
-    for side, judgements in (("row", grid.row_judgements), ("column", grid.column_judgements)):
-        for name, (_, domain, output) in judgements.items():
-            if output.logits is not None:
-                truth = domain.cpu().numpy()
-                hits = np.bincount(truth, output.logits.detach().argmax(1).cpu().numpy() == truth)
-                for index, count in enumerate(np.bincount(truth).tolist()):
-                    metrics[f"adversary/{side} {name}/{index}"] = (float(hits[index]), float(count))
-    return metrics
+    for name, (domain, logits) in guesses.items():
+        truth = domain.numpy()
+        hits = np.bincount(truth, logits.argmax(1).numpy() == truth)
+        for index, count in enumerate(np.bincount(truth).tolist()):
+            metrics[f"adversary/{name}/{index}"] = (float(hits[index]), float(count))
+    return metrics | {"train/loss": (total.item(), float(labelled))}

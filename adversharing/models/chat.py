@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from adversharing import GRU, WassersteinCritic
-from adversharing.models.dropout import Dropout
+from adversharing._runtime.transfers import upload
 from adversharing.models.embeddings import SparseTable, pad
 from adversharing.settings import Rate, Settings, Size
 
@@ -32,6 +32,8 @@ class ChatArchitecture(Settings):
 
 
 class ChatBatch(NamedTuple):
+    """It stays on the host, where the model works out its indices without waiting for a GPU."""
+
     distinct: Tensor
     """The embedding table's rows that the batch uses."""
     words: Tensor
@@ -54,9 +56,6 @@ class ChatBatch(NamedTuple):
     """`[B, C, N, OVERLAPS]`: the words that each candidate shares with each line."""
     language: Tensor
 
-    def to(self, device: torch.device) -> "ChatBatch":
-        return ChatBatch(*(tensor.to(device) for tensor in self))
-
 
 class ChatOutput(NamedTuple):
     scores: Tensor
@@ -69,7 +68,12 @@ class ChatOutput(NamedTuple):
 
 def _take(table: Tensor, index: Tensor) -> Tensor:
     """`table[index]`, with a gradient that repeats exactly."""
-    return table.index_select(0, index.flatten()).unflatten(0, index.shape)
+    return table.index_select(0, upload(index.flatten(), table.device)).unflatten(0, index.shape)
+
+
+def _only(x: Tensor, mask: Tensor) -> Tensor:
+    """x, with -inf outside a mask."""
+    return x.masked_fill(upload(~mask, x.device), -torch.inf)
 
 
 class DynamicModel(nn.Module):
@@ -78,7 +82,7 @@ class DynamicModel(nn.Module):
     def __init__(self, table: SparseTable, architecture: ChatArchitecture) -> None:
         super().__init__()
         size = architecture.hidden_size
-        self.table, self.dropout = table, Dropout(architecture.dropout)
+        self.table, self.dropout = table, nn.Dropout(architecture.dropout)
         self.word_gru, self.agent_gru = GRU(table.embedding_dim, size), GRU(size, size)
         self.silent = nn.Parameter(torch.zeros(1, size))
         self.addressee = nn.Linear(2 * size, size, bias=False)
@@ -86,14 +90,14 @@ class DynamicModel(nn.Module):
         self.critic: WassersteinCritic | None = None
 
     def forward(self, batch: ChatBatch, *, criticise: bool = False) -> ChatOutput:
-        vectors = self.dropout(self.table(batch.distinct))
+        vectors = self.dropout(self.table(upload(batch.distinct, self.silent.device)))
         u = self.dropout(self.word_gru(vectors, batch.word_mask, index=batch.words, last_only=True))
 
         sample, agent = batch.agent_mask.nonzero().unbind(1)
         heard, index = self.heard(batch, u, sample, agent)
         a = self.agent_gru(heard, batch.context_mask[sample], index=index, last_only=True)
         a = pad(a, batch.agent_mask)
-        everyone = a.masked_fill(~batch.agent_mask[..., None], -torch.inf).max(1).values
+        everyone = _only(a, batch.agent_mask[..., None]).max(1).values
         h = torch.cat([a[:, 0], everyone], 1)
 
         loss = distance = None
@@ -157,25 +161,26 @@ class JointModel(DynamicModel):
         index = torch.where(role < 4, lines, torch.where(role % 4 == 0, len(u) + lines, 2 * len(u)))
         kinds, index = (index * ROLES + role).unique(return_inverse=True)
         vectors = _take(torch.cat([u, self.as_addressee(u), self.silent]), kinds // ROLES)
-        return vectors + self.roles(kinds % ROLES), index
+        return vectors + self.roles(upload(kinds % ROLES, u.device)), index
 
     def score(self, batch: ChatBatch, u: Tensor, a: Tensor, h: Tensor) -> Tensor:
-        u = u + self.with_habits(batch.habits)
+        habits, overlaps = upload(batch.habits, u.device), upload(batch.overlaps, u.device)
+        u = u + self.with_habits(habits)
         r = _take(u, batch.candidates)
         lines = _take(self.as_line(u), batch.context).unflatten(2, (self.views, -1))
         replies = self.as_reply(r).unflatten(2, (self.views, -1))
         meanings = torch.einsum("bcvd,bnvd->bcnv", replies, lines) / lines.shape[-1] ** 0.5
         typed, before = (
-            batch.habits[batch.candidates][:, :, None],
-            batch.habits[batch.context][:, None],
+            _take(habits, batch.candidates)[:, :, None],
+            _take(habits, batch.context)[:, None],
         )
         age = torch.arange(batch.context.shape[1], 0, -1, device=u.device).log()[:, None]
-        evidence = [batch.overlaps, meanings, (typed - before).abs(), typed * before]
+        evidence = [overlaps, meanings, (typed - before).abs(), typed * before]
         compared = self.comparison(torch.cat([*evidence, age.expand(*meanings.shape[:3], 1)], 3))
 
         sample, agent = batch.agent_mask.nonzero().unbind(1)
-        roles = self.line_roles(self.role(batch, sample, agent))
-        roles = roles.masked_fill(~batch.context_mask[sample][..., None], -torch.inf)
+        roles = self.line_roles(upload(self.role(batch, sample, agent), u.device))
+        roles = _only(roles, batch.context_mask[sample][..., None])
         found = (_take(compared, sample) + roles[:, None]).relu_()
         summary = torch.cat([found.sum(2) / 4, found.max(2).values], 2)
 
@@ -194,7 +199,7 @@ def log_probabilities(scores: Tensor, batch: ChatBatch) -> Tensor:
         torch.cat([~others.any(1, keepdim=True), others], 1)[..., None]
         & batch.candidate_mask[:, None]
     )
-    return scores.masked_fill(~possible, -torch.inf).flatten(1).log_softmax(1).view_as(scores)
+    return _only(scores, possible).flatten(1).log_softmax(1).view_as(scores)
 
 
 def build_model(table: SparseTable, architecture: ChatArchitecture) -> DynamicModel:

@@ -1,22 +1,27 @@
 """Embedding tables whose cost in a step follows the batch, and not the vocabulary."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+
+from adversharing._runtime.transfers import upload
 
 
 class SparseTable(nn.Embedding):
     """A table to be read with distinct ids. On the CPU its gradient holds only those rows."""
 
     def __init__(self, rows: Tensor, *, frozen: bool = False) -> None:
-        super().__init__(len(rows), rows.shape[1], sparse=True, _weight=rows, _freeze=frozen)
+        super().__init__(*rows.shape, device="meta")
+        self.weight = nn.Parameter(rows, requires_grad=not frozen)
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        super()._apply(fn, recurse)
-        self.sparse = self.weight.is_cpu  # NCCL cannot average sparse gradients
-        return self
+    @property
+    def sparse(self) -> bool:
+        return self.weight.is_cpu  # NCCL cannot average sparse gradients.
+
+    @sparse.setter
+    def sparse(self, _: bool) -> None:
+        """`nn.Embedding` sets it."""
 
 
 class Bags(NamedTuple):
@@ -28,15 +33,16 @@ class Bags(NamedTuple):
     starts: Tensor
     """Where each real token's features start."""
     mask: Tensor
-    """`[batch, time]`."""
+    """`[batch, time]`, true on real tokens. It stays on the host, which needs the lengths."""
     distinct: Tensor | None = None
     """The table's rows that the batch uses, so that each gets one gradient."""
 
     def to(self, device: torch.device) -> "Bags":
         if device.type == "cpu":
             return self
-        parts: list[Any] = [None if part is None else part.to(device) for part in self]
-        return Bags(*parts)
+        features, weights, starts = (upload(part, device) for part in self[:3])
+        distinct = None if self.distinct is None else upload(self.distinct, device)
+        return Bags(features, weights, starts, self.mask, distinct)
 
 
 def embed_bags(table: SparseTable, bags: Bags) -> Tensor:
@@ -52,10 +58,11 @@ def pad(tokens: Tensor, mask: Tensor) -> Tensor:
     if tokens.shape[0] == mask.numel():
         return tokens.unflatten(0, mask.shape)
     padded = tokens.new_zeros(mask.numel(), tokens.shape[1])
-    return padded.index_copy_(0, mask.flatten().nonzero()[:, 0], tokens).unflatten(0, mask.shape)
+    places = upload(mask.flatten().nonzero()[:, 0], tokens.device)
+    return padded.index_copy_(0, places, tokens).unflatten(0, mask.shape)
 
 
 def text_norms(tokens: Tensor, mask: Tensor) -> Tensor:
     """`[real tokens, 1]`: for each, the norm of all its text's tokens together."""
     squares = pad(tokens.square().sum(1, keepdim=True), mask).sum(1)
-    return squares.sqrt().repeat_interleave(mask.sum(1), 0)
+    return squares.sqrt().index_select(0, upload(mask.nonzero()[:, 0], tokens.device))

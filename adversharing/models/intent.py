@@ -22,10 +22,10 @@ from adversharing import (
     GridOutput,
     SharedEncoderGrid,
 )
+from adversharing._runtime.transfers import upload
 from adversharing.blocks.adversary import Align
 from adversharing.blocks.buffers import Zeroed
 from adversharing.blocks.domain_adversary import DEFAULT_BOUNDS, DEFAULT_OBJECTIVE, listed
-from adversharing.models.dropout import Dropout
 from adversharing.models.embeddings import Bags, SparseTable, embed_bags, pad, text_norms
 from adversharing.models.pretrained import PretrainedEncoder
 from adversharing.settings import Rate, Settings, Size
@@ -126,7 +126,7 @@ class Summary(nn.Module):
         pooled = self.attention(x if self.layer is None else self.layer(x, mask), mask)
         if self.layer is not None:
             # An average of n words shrinks as 1 / √n, and long texts would be heard less.
-            pooled = pooled * mask.sum(1, keepdim=True).sqrt()
+            pooled = pooled * upload(mask.sum(1, keepdim=True).sqrt(), x.device)
         return self.linear(self.dropout(pooled))
 
 
@@ -156,7 +156,7 @@ class IntentModel(nn.Module):
         super().__init__()
         a = architecture
         self.is_conditional = a.align == "classes" or "cdan" in listed(a.objective)
-        self.table, self.dropout = table, Dropout(0.0 if pretrained else a.dropout)
+        self.table, self.dropout = table, nn.Dropout(0.0 if pretrained else a.dropout)
         width = pretrained.width if pretrained else 2 * a.hidden_size
         self.vector_size = a.vector_size or max(16, math.ceil(2 * max(labels.values()) ** 0.5))
         size = self.vector_size if a.bottleneck else width
@@ -274,9 +274,10 @@ class IntentModel(nn.Module):
             features = _beside(features, grid.private_features)
         chosen = column.tolist()
         present, counts = sorted(set(chosen)), Counter(chosen)
-        places, sizes = column.argsort(stable=True).to(x.device), [counts[i] for i in present]
+        order, sizes = column.argsort(stable=True), [counts[i] for i in present]
+        places = upload(order, x.device)
         if chosen != sorted(chosen):
-            features, mask = features.index_select(0, places), mask[places]
+            features, mask = features.index_select(0, places), mask[order]
         vectors: list[Tensor] = []
         logits: list[tuple[Tensor, Tensor]] = []
         losses = {}
@@ -287,7 +288,7 @@ class IntentModel(nn.Module):
             head, place = self.outputs[index], len(logits)
             if self.training and labels is not None and isinstance(head, AdaptiveHead):
                 still = None if clean is None else clean[place]
-                domain = row.to(x.device)[samples]
+                domain = upload(row, x.device)[samples]
                 losses[place], scores = head(vectors[-1], domain, labels[samples], clean=still)
             else:
                 scores = self.output_layer(index)(vectors[-1]).float()

@@ -6,10 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from adversharing._runtime.checks import autocast_dtype
+from adversharing._runtime.private import is_plain
+from adversharing._runtime.products import linear
+from adversharing._runtime.transfers import upload
 from adversharing.errors import InputError, require
-from adversharing.ops.checks import autocast_dtype
-from adversharing.ops.products import linear
-from adversharing.ops.registry import is_plain
 
 _MOST_PADDING = 128  # tokens in one call; another call costs about as much
 
@@ -103,8 +104,11 @@ class PretrainedEncoder(nn.Module):
         return {key: value for key, value in self.body.config.to_dict().items() if key[0] != "_"}
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
-        if not x.is_cpu or torch.compiler.is_compiling():
-            return self._encode(x, mask)
+        if torch.compiler.is_compiling() or not (x.is_cpu or torch.is_grad_enabled()):
+            return self._encode(x, upload(mask, x.device))
+        if not x.is_cpu:
+            with sdpa_kernel(SDPBackend.MATH):  # The fused ones' gradients differ from run to run.
+                return self._encode(x, upload(mask, x.device))
         # A transformer pays for padding, so on a CPU it takes short and long texts separately.
         lengths, order = mask.sum(1).clamp(min=1).sort(descending=True, stable=True)
         output = x.new_zeros(*mask.shape, self.width)

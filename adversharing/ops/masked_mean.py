@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from adversharing.ops import native
-from adversharing.ops.attention_pool import pool_forward
-from adversharing.ops.registry import direct_apply, is_plain, room_for
+from adversharing._runtime import native
+from adversharing._runtime.private import direct_apply, is_plain, may_be_forward_mode
+from adversharing.ops.attention_sum.kernels import pool_forward
 
 
 def pool(x: Tensor, mask: Tensor | None) -> Tensor:
@@ -46,7 +46,9 @@ class _Mean(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
         weights, grad = ctx.weights.unsqueeze(2).to(ctx.dtype), grad.unsqueeze(1).to(ctx.dtype)
-        return torch.mul(weights, grad, out=room_for(ctx.shape, grad)), None
+        recorded = torch.is_grad_enabled() or may_be_forward_mode() or not is_plain(grad)
+        out = None if recorded else native.empty(grad, *ctx.shape)
+        return torch.mul(weights, grad, out=out), None
 
     @staticmethod
     def jvp(ctx: Any, tangent: Tensor, _: Any) -> Tensor:

@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from adversharing.ops import native
-from adversharing.ops.checks import as_scale, check_floating
-from adversharing.ops.registry import define, direct_apply, is_plain
+from adversharing._runtime import native
+from adversharing._runtime.checks import as_scale, check_floating
+from adversharing._runtime.private import direct_apply, is_plain
+from adversharing._runtime.registry import define
 
 
 def reverse_gradient(x: Tensor, scale: float | Tensor = 1.0) -> Tensor:

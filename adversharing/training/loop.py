@@ -12,17 +12,19 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from adversharing._runtime.checks import full_precision
 from adversharing.errors import InputError, TrainingError
 from adversharing.training import checkpoint, folder
 from adversharing.training.checkpoint import Checkpoint, Position, kept_epoch
 from adversharing.training.console import EpochBar, Table
-from adversharing.training.optimization import Optimization
+from adversharing.training.optimization import Optimization, ParameterGroup
 from adversharing.training.options import RunContext
 from adversharing.training.settings import TrainingSettings
 from adversharing.training.workers import Workers, has_bf16
 
 Metrics = dict[str, tuple[float, float]]
-"""Each a total and a count."""
+"""For each metric's name, a total and the count that it is to be divided by."""
+Backward = Callable[[Tensor], None]
 
 
 class Tabled(Protocol):
@@ -51,10 +53,16 @@ class Stage(Protocol):
     def plan(self, rng: np.random.Generator) -> Sequence[np.ndarray]:
         """An epoch's batches, as sample numbers."""
 
-    def passes(
-        self, model: nn.Module, samples: np.ndarray, rng: np.random.Generator
-    ) -> Iterator[tuple[Tensor, Metrics]]:
-        """A step's losses. Each is backpropagated before the next is asked for."""
+    def parameter_groups(self) -> list[ParameterGroup]: ...
+
+    def compute_gradients(
+        self, model: nn.Module, samples: np.ndarray, rng: np.random.Generator, backward: Backward
+    ) -> Callable[[], Metrics]:
+        """Calls `backward` on each of a step's losses.
+
+        It returns what reads the step's metrics. That is called once the optimizer has waited for
+        the device, so values that were sent to the host with `download` cost no wait of their own.
+        """
 
     def score(self, workers: Workers) -> DevScore: ...
 
@@ -77,6 +85,12 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         finally:
             if force:
                 torch.use_deterministic_algorithms(False)
+
+
+def backward(loss: Tensor) -> None:
+    """Backpropagates outside autocast, as torch asks."""
+    with full_precision(loss):
+        loss.backward()
 
 
 def _seed_torch(rng: np.random.Generator, device: torch.device) -> None:
@@ -132,7 +146,7 @@ class Run:
 
         for stage in stages[self.position.stage :]:
             optimization = Optimization(
-                self.model, self.settings, stage.epochs * stage.steps_per_epoch
+                stage.parameter_groups(), self.settings, stage.epochs * stage.steps_per_epoch
             )
             optimization.restore(optimizer_state)
             while self.position.epoch < stage.epochs:
@@ -206,17 +220,13 @@ class Run:
                 _seed_torch(rng, workers.device)
                 # A batch too small to share out is repeated, so that no process is left waiting.
                 samples = np.resize(batches[at.batch], max(len(batches[at.batch]), workers.count))
-                passes = stage.passes(wrapped, samples[workers.rank :: workers.count], rng)
-                while True:
-                    with autocast:
-                        loss, metrics = next(passes, (None, {}))
-                    if loss is None:
-                        break
-                    loss.backward()
-                    for name, (total, count) in metrics.items():
-                        before = at.sums.get(name, [0.0, 0.0])
-                        at.sums[name] = [before[0] + total, before[1] + count]
+                own = samples[workers.rank :: workers.count]
+                with autocast:
+                    read_metrics = stage.compute_gradients(wrapped, own, rng, backward)
                 norm = optimization.step(at.epoch * stage.steps_per_epoch + at.batch, at.halvings)
+                for name, (total, count) in read_metrics().items():
+                    before = at.sums.get(name, [0.0, 0.0])
+                    at.sums[name] = [before[0] + total, before[1] + count]
                 if not math.isfinite(norm):
                     raise self._diverged(
                         f"the loss's gradient became {norm} at step {at.batch + 1}"

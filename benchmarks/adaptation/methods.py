@@ -29,15 +29,15 @@ class WithBlock(Method):
 
 
 class WithHead(Method):
-    def __init__(self, mix: list[float] | None, classes: int, domains: int) -> None:
+    def __init__(self, mix: list[float] | None, clean: bool, classes: int, domains: int) -> None:
         super().__init__(classes, domains)
         del self.classifier
-        self.target = domains - 1
+        self.target, self.reads_clean = domains - 1, clean
         known = None if mix is None else {self.target: mix}
         self.head = ash.AdaptiveHead(WIDTH, classes, domains, total_steps=STEPS, class_mix=known)
 
-    def loss(self, features: Tensor, domain: Tensor, labels: Tensor) -> Tensor:
-        return self.head(features, domain, labels).loss
+    def loss(self, features: Tensor, domain: Tensor, labels: Tensor, **extra: Tensor) -> Tensor:
+        return self.head(features, domain, labels, **extra).loss
 
     def logits(self, features: Tensor) -> Tensor:
         return self.head(features, self.target).logits
@@ -57,9 +57,9 @@ def _columns(x: Any) -> Any:
     return np.concatenate([x.mean(1), x.std(1)], 1) if x.ndim == 3 else x
 
 
-def _head(told: bool, sources: list[Rows], target: Rows, seed: int) -> Predict:
+def _head(told: bool, clean: bool, sources: list[Rows], target: Rows, seed: int) -> Predict:
     mix = class_mix([target], count_classes(sources)) if told else None
-    return train(partial(WithHead, mix), sources, target, seed)
+    return train(partial(WithHead, mix, clean), sources, target, seed)
 
 
 def _estimator(adapt: bool, told: bool, sources: list[Rows], target: Rows, seed: int) -> Predict:
@@ -95,10 +95,11 @@ UNADAPTED, UNADAPTED_ESTIMATOR = "unadapted", "AdaptiveClassifier, unadapted"
 METHODS: dict[str, Fit] = {
     UNADAPTED: partial(train, Method),
     UNADAPTED_ESTIMATOR: partial(_estimator, False, False),
-    "AdaptiveHead": partial(_head, False),
     "AdaptiveClassifier": partial(_estimator, True, False),
-    "AdaptiveHead, told the mix": partial(_head, True),
+    "AdaptiveHead, given clean features": partial(_head, False, True),
+    "AdaptiveHead": partial(_head, False, False),
     "AdaptiveClassifier, told the mix": partial(_estimator, True, True),
+    "AdaptiveHead, told the mix": partial(_head, True, False),
     "DomainAdversary": _block(ash.DomainAdversary),
     "WassersteinCritic": _block(ash.WassersteinCritic),
     "DomainAdversary, matching distributions": _block(

@@ -29,6 +29,8 @@ class SignalEncoder(nn.Module):
 class Method(nn.Module):
     """A linear classifier with no adaptation. The other methods add their loss to it."""
 
+    reads_clean = False  # whether `loss` also gets the features without dropout
+
     def __init__(self, classes: int, domains: int) -> None:
         super().__init__()
         self.classifier = nn.Linear(WIDTH, classes)
@@ -64,7 +66,11 @@ def train(
     for step in range(STEPS):
         optimizer.param_groups[0]["lr"] = RATE * min(1, 2 * (1 - step / STEPS))
         rows = np.r_[rng.integers(labelled, size=BATCH), rng.integers(labelled, len(y), BATCH)]
-        loss = method.loss(encoder(x[rows]), *map(torch.from_numpy, (domain[rows], y[rows])))
+        batch, extra = x[rows], {}
+        if method.reads_clean:
+            extra["clean"] = torch.no_grad()(encoder.eval())(batch)
+        known = map(torch.from_numpy, (domain[rows], y[rows]))
+        loss = method.loss(encoder.train()(batch), *known, **extra)
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, nll_loss
 
 from adversharing.chat.batches import Batcher
-from adversharing.chat.samples import Corpus
+from adversharing.chat.corpus import Corpus
 from adversharing.chat.settings import PRESETS
 from adversharing.chat.training import build_critic
 from adversharing.chat.vocabulary import Words
@@ -61,8 +61,11 @@ class PlainModel(nn.Module):
         return source.mean() - target.mean()
 
     def loss(self, batch: Batch) -> Tensor:
-        b = batch.inputs
-        vectors, ids = self.dropout(self.table(b.distinct)), plain.pack(b.words, b.word_mask)
+        b = ChatBatch(*(part.to(self.silent.device) for part in batch.inputs))
+        vectors, ids = (
+            self.dropout(self.table(b.distinct)),
+            plain.pack(b.words, batch.inputs.word_mask),
+        )
         packed = nn.utils.rnn.PackedSequence(vectors.index_select(0, ids.data), *ids[1:])
         u = self.dropout(self.word_gru(packed)[1][0])
         sample, agent = b.agent_mask.nonzero().unbind(1)
@@ -91,8 +94,8 @@ class PlainModel(nn.Module):
 
 def _our_loss(model: DynamicModel, batch: Batch) -> Tensor:
     output = model(batch.inputs, criticise=True)
-    chances = log_probabilities(output.scores, batch.inputs).flatten(1)
-    return nll_loss(chances, batch.addressee * 2 + batch.response) / 2 + output.critic_loss
+    logs = log_probabilities(output.scores, batch.inputs).flatten(1)
+    return nll_loss(logs, batch.addressee * 2 + batch.response) / 2 + output.critic_loss
 
 
 def _batches(setup: Setup) -> Iterator[Batch]:
@@ -115,7 +118,7 @@ def _batches(setup: Setup) -> Iterator[Batch]:
         batcher = Batcher(corpus, vocabulary, {}, SETTINGS.max_words)
         inputs = batcher.batch(windows, candidates, corpus.language[corpus.samples])
         answers = (torch.tensor(part, device=setup.device) for part in (windows.target, truth))
-        yield Batch(inputs.to(setup.device), *answers)
+        yield Batch(inputs, *answers)
 
 
 def cases(setup: Setup) -> Iterator[Case]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import torch
 
-from adversharing.ops.products import Product, multiply
+from adversharing._runtime.products import Product, multiply
 from benchmarks.speed.timing import Work, time_in_turns
 
 

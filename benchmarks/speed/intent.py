@@ -60,8 +60,8 @@ class PlainModel(nn.Module):
         return nn.functional.linear(pool(x, mask, *pooling), weight, bias)
 
     def loss(self, batch: Batch) -> Tensor:
-        mask, device, losses = batch.bags.mask, batch.ids.device, []
-        lengths, h = mask.sum(1).cpu(), None
+        device, losses = batch.ids.device, []
+        mask, lengths, h = batch.bags.mask.to(device), batch.bags.mask.sum(1), None
 
         def judged(number: int, x: Tensor, mask: Tensor, truth: Tensor) -> Tensor:
             return cross_entropy(self.head(number, x, mask), truth.to(device), reduction="sum")

@@ -13,7 +13,7 @@ import torch
 
 import adversharing as ash
 from adversharing import chat, intent
-from adversharing.chat.samples import Corpus
+from adversharing.chat.corpus import Corpus
 from adversharing.data.chats import ChatLayout, read_chats
 from adversharing.data.utterances import read_labelled
 from benchmarks.speed import files, shapes

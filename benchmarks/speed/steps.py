@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from adversharing.training.optimization import Optimization
+from adversharing.training.optimization import Optimization, parameter_groups
 from adversharing.training.settings import TrainingSettings
 from benchmarks.speed.harness import OURS, Case
 from benchmarks.speed.timing import Work
@@ -40,7 +40,13 @@ def step_case(
         model.train().zero_grad()
 
         update = (
-            partial(Optimization(model, settings, 1).step, 0, 0)
+            partial(
+                Optimization(
+                    parameter_groups(model, settings, model.get_submodule("table")), settings, 1
+                ).step,
+                0,
+                0,
+            )
             if name == OURS
             else _plain_update(model, settings)
         )

@@ -3,7 +3,28 @@
 
 ASH_BEGIN_ISA
 
+namespace {
+
+int64_t plan_packed(const RecurrentPlan& p) {
+  p.offsets[0] = 0;
+  for (int64_t step = 0, before = p.batch; step < p.time; before = p.sizes[step++]) {
+    if (p.sizes[step] < 1 || p.sizes[step] > before) {
+      throw std::invalid_argument("batch_sizes must be positive, and must not rise");
+    }
+    p.offsets[step + 1] = p.offsets[step] + p.sizes[step];
+  }
+  for (int64_t rank = 0, length = p.time; rank < p.batch; ++rank) {
+    while (length > 0 && p.sizes[length - 1] <= rank) --length;
+    p.order[rank] = rank, p.lengths[rank] = length;
+  }
+  std::iota(p.tokens, p.tokens + p.offsets[p.time], 0);
+  return p.offsets[p.time];
+}
+
+}  // namespace
+
 int64_t run(const RecurrentPlan& p) {
+  if (p.sizes) return plan_packed(p);
   std::vector<int64_t> length(p.batch, p.time);
   for (int64_t row = 0; p.mask && row < p.batch; ++row) {
     length[row] = std::count(p.mask + row * p.time, p.mask + (row + 1) * p.time, true);

@@ -52,7 +52,7 @@ void scan_share(const Kernel p, int64_t direction, int64_t first, int64_t stride
   const int64_t own_rows = ceil_div(p.batch - first, stride);
   const Matrix& weight = p.weights[direction];
   const StepProduct<WordOf<T>> multiply(kForward ? weight.flipped() : weight,
-                                        p.count - p.offsets[1]);
+                                        p.count - (p.start_hidden ? 0 : p.offsets[1]));
   const int64_t size = own_rows * 2 * H + std::min(own_rows, kBlockRows) * G;
   const Buffer<A> memory(size);
   std::fill_n(memory.data, size, A(0));
@@ -64,15 +64,25 @@ void scan_share(const Kernel p, int64_t direction, int64_t first, int64_t stride
     for (int64_t top = 0; top < alive; top += kBlockRows) {
       const int64_t rows = std::min(kBlockRows, alive - top);
       A* const states = memory.data + top * 2 * H;
-      if (kForward && step) multiply(states + H, 2 * H, gates, G, rows);
-      for (int64_t row = 0; row < rows; ++row) {
-        const Site<T> at(p, direction, step, first + (top + row) * stride, states + row * 2 * H,
-                         gates + row * G);
-        for_vectors<T>(H, [&](int64_t unit, auto lanes) __attribute__((always_inline)) {
-          advance<Cell>(p, at, direction, unit, lanes);
-        });
-      }
-      if (!kForward && step) multiply(gates, G, states + H, 2 * H, rows);
+      const auto for_units = [&](auto body) __attribute__((always_inline)) {
+        for (int64_t row = 0; row < rows; ++row) {
+          const Site<T> at(p, direction, step, first + (top + row) * stride, states + row * 2 * H,
+                           gates + row * G);
+          for_vectors<T>(H, [&](int64_t unit, auto lanes)
+                                __attribute__((always_inline)) { body(at, unit, lanes); });
+        }
+      };
+      const bool starts = step == 0 && p.start_hidden;
+      const auto start = [&](const auto& at, int64_t unit, auto lanes) {
+        exchange_start(p, at, unit, lanes);
+      };
+      if (kForward && starts) for_units(start);
+      if (kForward && (step || starts)) multiply(states + H, 2 * H, gates, G, rows);
+      for_units([&](const auto& at, int64_t unit, auto lanes) __attribute__((always_inline)) {
+        advance<Cell>(p, at, direction, unit, lanes);
+      });
+      if (!kForward && (step || starts)) multiply(gates, G, states + H, 2 * H, rows);
+      if (!kForward && starts) for_units(start);
     }
   }
 }

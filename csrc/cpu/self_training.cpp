@@ -7,9 +7,9 @@ ASH_BEGIN_ISA
 namespace {
 
 template <class A>
-class Teacher {
+class Labeller {
  public:
-  explicit Teacher(const SelfTraining& p)
+  explicit Labeller(const SelfTraining& p)
       : p(p),
         C(p.classes),
         weights(static_cast<const A*>(p.weights)),
@@ -22,7 +22,7 @@ class Teacher {
     }
   }
 
-  bool teach() {
+  bool label() {
     count();
     find_biases();
     hold();
@@ -36,7 +36,7 @@ class Teacher {
     return std::any_of(table.line<A>(d), table.line<A>(d + 1), [](A x) { return x != 0; });
   }
   // The domain of a row that is to be guessed, or -1.
-  int64_t pupil(int64_t i) const { return p.labels[i] < 0 ? p.domain[i] : -1; }
+  int64_t unlabelled_domain(int64_t i) const { return p.labels[i] < 0 ? p.domain[i] : -1; }
   int64_t* counts(int64_t d) const { return p.counts + (d + 1) * (C + 1); }
 
   void count() {
@@ -62,12 +62,13 @@ class Teacher {
   void hold() {
     const auto is_wanted = [&](int64_t i) {
       const auto is_finite = [](A x) { return std::isfinite(x); };
-      return pupil(i) >= 0 && std::all_of(p.logits.line<A>(i), p.logits.line<A>(i + 1), is_finite);
+      return unlabelled_domain(i) >= 0 &&
+             std::all_of(p.logits.line<A>(i), p.logits.line<A>(i + 1), is_finite);
     };
     for (const int64_t i : spread_over(p.rows, p.held / 2, is_wanted)) {
       const int64_t place = uint64_t(p.clock[0]++) % p.held;
       std::copy_n(p.logits.line<A>(i), C, p.recent.line<A>(place));
-      p.owners[place] = pupil(i) + 1;
+      p.owners[place] = unlabelled_domain(i) + 1;
     }
   }
 
@@ -154,7 +155,7 @@ class Teacher {
     A* trust = static_cast<A*>(p.loss_weights);
     double totals[2] = {};  // of the weights of the guessed rows that are used, and of the labelled
     for (int64_t i = 0; i < p.rows; ++i) {
-      const int64_t d = pupil(i);
+      const int64_t d = unlabelled_domain(i);
       const bool labelled = p.labels[i] >= 0, started = d >= 0 && since[d] > -kSlack;
       p.targets[i] = std::max<int64_t>(p.labels[i], 0), trust[i] = labelled;
       p.aligned[i] = started || (labelled && latest > -kSlack) ? p.domain[i] : -1;
@@ -192,7 +193,7 @@ class Teacher {
 
 bool run(const SelfTraining& p) {
   if (!p.held || !p.domains || !p.classes) p.given("recent").refuse("room for some rows");
-  return dispatch_wide(p, [&](auto element) { return Teacher<decltype(element)>(p).teach(); });
+  return dispatch_wide(p, [&](auto element) { return Labeller<decltype(element)>(p).label(); });
 }
 
 ASH_END_ISA

@@ -12,6 +12,7 @@
 namespace ash {
 
 // torch_parallel_for and torch_get_num_threads from libtorch's stable C interface, set at import.
+// If they are null, kernels run on the caller's thread.
 inline int32_t (*torch_parallel_for)(int64_t, int64_t, int64_t, void (*)(int64_t, int64_t, void*),
                                      void*);
 inline int32_t (*torch_get_num_threads)(uint32_t*);
@@ -22,7 +23,7 @@ inline thread_local bool is_in_parallel = false;
 inline int64_t threads_for(double cycles) {
   constexpr double kCyclesPerThread = 16384;
   uint32_t available = 1;
-  if (!is_in_parallel) torch_get_num_threads(&available);
+  if (!is_in_parallel && torch_get_num_threads) torch_get_num_threads(&available);
   return static_cast<int64_t>(std::clamp<double>(cycles / kCyclesPerThread, 1, available));
 }
 

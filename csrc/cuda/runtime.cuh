@@ -23,12 +23,38 @@ inline void check(cudaError_t status) {
                            cudaGetErrorString(status));
 }
 
+// Empty if the function can run on the device. It launches nothing, and leaves no error behind.
+inline std::string why_not_loadable(void (*function)(), int device) {
+  cudaFuncAttributes attributes;
+  cudaError_t status = cudaSetDevice(device);
+  if (status == cudaSuccess) status = cudaFuncGetAttributes(&attributes, function);
+  cudaGetLastError();
+  return status == cudaSuccess ? "" : cudaGetErrorString(status);
+}
+
+// The block's share of the `shared_bytes` that it was launched with.
+ASH_INLINE void* shared_memory() {
+  extern __shared__ double2 memory[];
+  return memory;
+}
+
+inline int most_shared_bytes(Stream stream) {
+  int bytes = 0;
+  check(cudaDeviceGetAttribute(&bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, stream.device));
+  return bytes;
+}
+
 template <class Kernel>
-void launch(void (*function)(Kernel), int64_t blocks, int threads, Stream stream, const Kernel& p) {
+void launch(void (*function)(Kernel), int64_t blocks, int threads, Stream stream, const Kernel& p,
+            int shared_bytes = 0) {
   if (blocks == 0) return;
   if (blocks > INT32_MAX) throw std::length_error("the input is too large for one CUDA launch");
   check(cudaSetDevice(stream.device));
-  function<<<blocks, threads, 0, static_cast<cudaStream_t>(stream.handle)>>>(p);
+  if (shared_bytes > 48 << 10) {  // A kernel must ask for more than every device has.
+    check(cudaFuncSetAttribute(function, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               most_shared_bytes(stream)));
+  }
+  function<<<blocks, threads, shared_bytes, static_cast<cudaStream_t>(stream.handle)>>>(p);
   check(cudaGetLastError());
 }
 

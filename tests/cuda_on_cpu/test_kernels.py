@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from adversharing._runtime import native
 from adversharing.functional import attention_sum, reverse_gradient
-from adversharing.ops import native
 from adversharing.ops.attention_sum import reference
 from tests import agreement
 from tests.agreement import DTYPES, check_attention, check_recurrent, ragged_mask
@@ -126,3 +126,9 @@ def test_recurrent(dtype, cell, directions, last_only):
 
 def test_recurrent_with_an_index():
     agreement.check_indexed("gru", 1, ragged_mask(4, 3), torch.float32, "cpu")
+
+
+@pytest.mark.parametrize("hidden", [5, 20, 60], ids=["all shared", "states shared", "none shared"])
+@pytest.mark.parametrize(("cell", "directions"), [("lstm", 2), ("gru", 1)])
+def test_recurrent_from_a_given_state(cell, directions, hidden):
+    agreement.check_packed(cell, directions, [6, 5, 2], hidden, torch.float32, "cpu")

@@ -8,7 +8,7 @@ import torch
 from torch import distributed, nn
 
 import adversharing as ash
-from adversharing import samples
+from adversharing import demo_data
 from adversharing.data.utterances import read_labelled
 from adversharing.training import folder
 from adversharing.training.workers import TrainingWorkers
@@ -23,7 +23,7 @@ classifier = tiny.train_intent(
     out=out / "intent", batch_size=2, epochs=1, condition=9, preset="paper"
 )
 selector = tiny.train_chat(out=out / "chat", method="wgan", quiet=False)
-rows = read_labelled(samples.UTTERANCES, tiny.LAYOUT) * 9
+rows = read_labelled(demo_data.UTTERANCES, tiny.LAYOUT) * 9
 examples = classifier.examples(rows)
 shared, alone = (
     classifier.score(rows, examples, TrainingWorkers()),

@@ -9,8 +9,8 @@ from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
 import adversharing as ash
+from adversharing._runtime import native
 from adversharing.functional import attention_sum, reverse_gradient
-from adversharing.ops import native
 from tests.blocks.zoo import LAYERS, NAMES, Caller, inputs, loss_and_gradients
 
 every_block = pytest.mark.parametrize("name", NAMES)
@@ -107,9 +107,8 @@ def test_func_jvp_raises(name):
         torch.func.jvp(lambda x: model(x, *rest), (x,), (x,))
 
 
-@fused_blocks
-def test_a_second_derivative_raises_whatever_it_is_taken_for(name):
-    model, (x, *rest) = Caller(name), inputs()
+def test_a_second_derivative_of_attention_raises_whatever_it_is_taken_for():
+    model, (x, *rest) = Caller("AttentionSum"), inputs()
     for target in (x, *model.parameters()):
         (first,) = torch.autograd.grad(model(x, *rest), x, create_graph=True)
         with pytest.raises(RuntimeError, match="second derivatives are not supported"):

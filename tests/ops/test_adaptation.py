@@ -8,8 +8,9 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import adversharing as ash
-from adversharing.ops import like_with_like, self_training, survey, task_gradient
-from adversharing.ops.rows import Rows
+from adversharing.ops.adaptation import like_with_like, self_training, survey
+from adversharing.ops.adaptation.rows import Rows
+from adversharing.ops.bound import task_gradient
 from tests.agreement import DTYPES, assert_near, results
 
 sizes = {"rows": st.integers(1, 40), "domains": st.integers(2, 5), "seed": st.integers(0, 99)}
@@ -39,7 +40,7 @@ def test_meeting_the_task(backend, rows, domains, seed, dim, time, dtype):
     for strength, unit, learns in ((0, 4, True), (1, 4, True), (0, 2, True), (9, 1, False)):
         task, sent = (strength * torch.randn(shape)).to(dtype), torch.randn(shape).to(dtype)
         task[::2] = 0
-        terms = task_gradient.Terms(member, 0.5, torch.tensor(float(unit)), learns)
+        terms = task_gradient.BoundTerms(member, 0.5, torch.tensor(float(unit)), learns)
         expected = task_gradient.reference(task, sent, theirs, terms)
         assert_near(task_gradient.meet_task(task, sent, ours, terms), expected, dtype)
         for got, want in zip(ours, theirs, strict=True):
@@ -79,10 +80,10 @@ def test_self_training(backend, told, rows, domains, seed, classes):
     for step in (0, 1, 1, 3, 7, 8, 15, 25):
         labels = torch.randint(-classes, classes, (rows,)).clamp(min=-1)
         domain, weights = torch.randint(-1, domains, (rows,)), torch.randint(3, (rows,)).double()
-        pupils = self_training.Pupils(torch.randn(rows, classes).double(), domain, labels, weights)
+        scored = self_training.Scored(torch.randn(rows, classes).double(), domain, labels, weights)
         rest = torch.tensor(step), 20, self_training.Recipe()
-        lesson = self_training.teach(pupils, ours, *rest)
-        if lesson.aligned is None:
-            lesson = lesson._replace(aligned=torch.full_like(domain, -1))
-        torch.testing.assert_close(lesson, self_training.reference(pupils, theirs, *rest))
+        pseudo = self_training.pseudo_label(scored, ours, *rest)
+        if pseudo.aligned is None:
+            pseudo = pseudo._replace(aligned=torch.full_like(domain, -1))
+        torch.testing.assert_close(pseudo, self_training.reference(scored, theirs, *rest))
         torch.testing.assert_close(ours, theirs)

@@ -3,7 +3,7 @@ import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from adversharing.ops import confusion, discrepancy, pair_critics
+from adversharing.ops.losses import confusion, discrepancy, pair_critics
 from tests.agreement import assert_agree, assert_near, transposed
 
 WIDE = [torch.float32, torch.float64]

@@ -3,8 +3,8 @@ import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from adversharing.ops import native
-from adversharing.ops.products import Product, multiply
+from adversharing._runtime import native
+from adversharing._runtime.products import Product, multiply
 from tests.agreement import DTYPES, assert_near, transposed
 
 LAYOUTS = ["rows", "columns", "some rows"]

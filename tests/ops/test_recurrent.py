@@ -3,9 +3,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from adversharing.ops import native
 from adversharing.ops.recurrent import recurrent, reference
-from adversharing.ops.recurrent_cudnn import cudnn_recurrent
+from adversharing.ops.recurrent.arguments import Layout, Options, State
+from adversharing.ops.recurrent.cudnn import cudnn_recurrent
 from tests import agreement
 from tests.agreement import (
     DTYPES,
@@ -122,17 +122,8 @@ def test_opcheck(device, cell, directions, static):
         t.nan_to_num(0, 0).requires_grad_()
         for t in recurrent_inputs(cell, directions, mask, 2, 3, device=device)
     ]
-    arguments = (
-        *[*inputs, *[None] * 4][:9],
-        None,
-        mask.to(device),
-        None,
-        cell,
-        torch.float32,
-        False,
-        True,
-        static,
-    )
+    tensors = *[*inputs, *[None] * 4][:9], *State(), *Layout(mask=mask.to(device)), None
+    arguments = *tensors, *Options(cell, torch.float32, True, True, True, static)
     assert set(torch.library.opcheck(torch.ops.adversharing.recurrent, arguments).values()) == {
         "SUCCESS"
     }
@@ -150,7 +141,7 @@ def test_operations_and_saved_memory_follow_real_tokens():
         x, *parameters = (t.requires_grad_() for t in recurrent_inputs("lstm", 2, mask, 8, 8))
         with torch.profiler.profile() as profile:
             states = recurrent("lstm", x, parameters, mask=mask)
-            tape = states.grad_fn.saved_tensors[0].numel()
+            tape = states.grad_fn.saved_tensors[-1].numel()
             states.sum().backward()
         return len(profile.events()), tape
 
@@ -182,19 +173,25 @@ def test_an_index_out_of_range_is_refused(row):
         recurrent("gru", table[0], parameters, index=torch.tensor([[row]]))
 
 
-def test_a_tape_is_kept_only_for_a_gradient_and_then_holds_the_gates_gradient(monkeypatch):
-    def run(kernel, like, **arguments):
-        calls[kernel] = arguments
-        return real_run(kernel, like, **arguments)
+@layers
+@given(
+    sizes=st.lists(st.integers(1, 60), min_size=1, max_size=6),
+    hidden=st.integers(1, 35),
+    dtype=st.sampled_from(DTYPES),
+)
+def test_packed_input_equals_the_reference(backend, cell, directions, sizes, hidden, dtype):
+    agreement.check_packed(cell, directions, sorted(sizes, reverse=True), hidden, dtype, backend)
 
-    calls, real_run = {}, native.run
-    monkeypatch.setattr(native, "run", run)
-    x, *parameters = recurrent_inputs("gru", 1, torch.ones(2, 3) > 0, 3, 4)
-    recurrent("gru", x, parameters)
-    assert calls["RecurrentForward"]["tape"].shape == (6, 1, 3 * 4)  # the projection alone
-    recurrent("gru", x.requires_grad_(), parameters).sum().backward()
-    tape, grad_gates = calls["RecurrentForward"]["tape"], calls["RecurrentBackward"]["grad_gates"]
-    assert (tape.shape, tape.data_ptr()) == ((6, 1, 5 * 4), grad_gates.data_ptr())
+
+@layers
+@pytest.mark.parametrize("last_only", [False, True])
+def test_second_derivatives(cell, directions, last_only):
+    mask = ragged_mask(3, 3)
+    inputs = recurrent_inputs(cell, directions, mask, 2, 2, torch.float64)
+    assert torch.autograd.gradgradcheck(
+        lambda x, *parameters: recurrent(cell, x, parameters, mask=mask, last_only=last_only),
+        [tensor.nan_to_num(0, 0).requires_grad_() for tensor in inputs],
+    )
 
 
 @layers

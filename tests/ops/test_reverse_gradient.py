@@ -3,8 +3,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from adversharing._runtime.native import accumulator
 from adversharing.functional import reverse_gradient
-from adversharing.ops.native import accumulator
 from adversharing.ops.reverse_gradient import reference
 from tests.agreement import DTYPES, misaligned, transposed
 

@@ -4,9 +4,9 @@ from collections import Counter
 import pytest
 import torch
 
-from adversharing import chat, samples
+from adversharing import chat, demo_data
 from adversharing.chat.batches import Batcher
-from adversharing.chat.samples import Corpus
+from adversharing.chat.corpus import Corpus
 from adversharing.data.chats import ChatLayout, read_chats
 from adversharing.errors import InputError
 from tests.trainers import tiny
@@ -26,9 +26,9 @@ def history(folder):
 
 
 def test_it_learns_the_sample():
-    dev = samples.chats("dev", 10)
+    dev = demo_data.chats("dev", 10)
     scores = chat.train(
-        samples.chats("train", 40), dev=dev, epochs=3, transfer_epochs=3, quiet=True
+        demo_data.chats("train", 40), dev=dev, epochs=3, transfer_epochs=3, quiet=True
     ).evaluate(dev, quiet=True)
     assert scores.macro.adr_res > scores.macro_of("chance").adr_res + 0.25
 
@@ -37,7 +37,7 @@ def test_the_paper_s_model_is_its_equations():
     selector = train_chat(preset="paper")
     model, corpus = (
         selector.model.cpu(),
-        Corpus(read_chats(samples.chats("dev", 1), ChatLayout(), Counter()), Counter()),
+        Corpus(read_chats(demo_data.chats("dev", 1), ChatLayout(), Counter()), Counter()),
     )
     lines, batcher = corpus.samples[:6], Batcher(corpus, selector.vocabulary, selector.rarities, 20)
     windows, (candidates, _) = corpus.windows(lines, 15), corpus.fixed_candidates(lines, 2, 15, 0)
@@ -97,7 +97,7 @@ def test_extra_corpora_are_trained_on_and_never_held_out(capsys):
 
     before, after = (
         counts(),
-        counts(extra=[r for r in samples.chats("dev", 3) if r["language"] == "ja"]),
+        counts(extra=[r for r in demo_data.chats("dev", 3) if r["language"] == "ja"]),
     )
     assert [a == b for a, b in zip(before, after, strict=True)] == [True, False, True]
 
@@ -112,7 +112,7 @@ def test_word_vectors_frozen_or_trained(tmp_path, trained):
 
 
 def test_it_tells_of_repeated_dev_documents_and_of_cut_texts(capsys):
-    model = train_chat(dev=samples.chats("train", 10), max_words=2, quiet=False)
+    model = train_chat(dev=demo_data.chats("train", 10), max_words=2, quiet=False)
     assert "20 dev documents also occur in training" in capsys.readouterr().err
     model.predict(**REQUEST)
     assert "texts are cut to 2 words" in capsys.readouterr().err

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from adversharing import intent, samples
+from adversharing import demo_data, intent
 from adversharing.data.utterances import read_labelled
 from adversharing.errors import InputError, TrainingError
 from adversharing.intent.stage import IntentStage
@@ -25,8 +25,8 @@ def rows(labels, language="en", task="t"):
 
 
 def test_it_learns_the_sample():
-    model = intent.train(samples.UTTERANCES, layout=LAYOUT, min_steps=100, quiet=True)
-    assert model.evaluate(samples.UTTERANCES, LAYOUT).macro > 0.7
+    model = intent.train(demo_data.UTTERANCES, layout=LAYOUT, min_steps=100, quiet=True)
+    assert model.evaluate(demo_data.UTTERANCES, LAYOUT).macro > 0.7
 
 
 VARIANTS = [
@@ -45,8 +45,8 @@ def test_a_saved_model_predicts_as_it_scored_and_exports(tmp_path, request, chan
         changes = {"encoder": request.getfixturevalue("tiny_encoder")}
     model, loaded = train_intent(out=tmp_path, **changes), intent.load(tmp_path, device="cpu")
     assert (
-        loaded.evaluate(samples.UTTERANCES, LAYOUT).cells
-        == model.evaluate(samples.UTTERANCES, LAYOUT).cells
+        loaded.evaluate(demo_data.UTTERANCES, LAYOUT).cells
+        == model.evaluate(demo_data.UTTERANCES, LAYOUT).cells
     )
     assert {path.suffix for path in tmp_path.iterdir()} == {".json", ".safetensors", ".html"}
 
@@ -193,7 +193,7 @@ def test_the_commands(tmp_path, command):
     status, shown, _ = command(*tiny.arguments("intent", tmp_path), "--out", out)
     assert (status, "macro" in shown) == (0, True)
     scores = json.loads(
-        command("intent", "evaluate", out, samples.UTTERANCES, *tiny.COLUMNS, "--json")[1]
+        command("intent", "evaluate", out, demo_data.UTTERANCES, *tiny.COLUMNS, "--json")[1]
     )
     assert scores["macro"]["accuracy"] == pytest.approx(
         sum(cell["accuracy"] for cell in scores["cells"]) / 4

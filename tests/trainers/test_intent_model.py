@@ -8,10 +8,10 @@ from torch.nn.functional import cross_entropy
 from adversharing.data.bags import bags_of
 from adversharing.errors import InputError
 from adversharing.intent.settings import PRESETS, table_3_condition
-from adversharing.models.dropout import Dropout
 from adversharing.models.embeddings import SparseTable
 from adversharing.models.intent import IntentModel
-from adversharing.ops import attention_sum, recurrent
+from adversharing.ops.attention_sum import op as attention_sum
+from adversharing.ops.recurrent import op as recurrent
 from adversharing.portable.encoded import EncodedTexts
 from tests.trainers.tiny import train_intent
 
@@ -86,14 +86,6 @@ def test_table_3_s_encoders_and_adversaries(number, counts):
 def test_a_row_or_column_with_one_domain_has_no_adversary():
     grid = build(SMALL, CELLS[:3]).grid
     assert (list(grid.row_adversaries), list(grid.column_adversaries)) == (["en"], ["act"])
-
-
-def test_dropout_acts_only_in_training():
-    layer, x = Dropout(0.3), torch.ones(201, 499)
-    y = layer(x)
-    assert (y == 0).float().mean().item() == pytest.approx(0.3, abs=0.005)
-    assert y.unique().tolist() == pytest.approx([0, 1 / 0.7])
-    assert layer.eval()(x) is x
 
 
 ENCODERS = {

@@ -11,7 +11,7 @@ import pytest
 import torch
 from sklearn.metrics import precision_recall_fscore_support
 
-from adversharing import intent, samples
+from adversharing import demo_data, intent
 from adversharing.data.utterances import read_labelled
 from adversharing.errors import InputError
 from adversharing.intent import calibration
@@ -81,10 +81,10 @@ def test_the_default_model_serves_any_language_or_none(model):
 
 
 def test_each_label_s_scores_are_scikit_learn_s(model):
-    scores = model.evaluate(samples.UTTERANCES, LAYOUT)
+    scores = model.evaluate(demo_data.UTTERANCES, LAYOUT)
     own = [
         r
-        for r in read_labelled(samples.UTTERANCES, LAYOUT)
+        for r in read_labelled(demo_data.UTTERANCES, LAYOUT)
         if (r.task, r.partition) == ("topic", "test")
     ]
     truth, predicted = (

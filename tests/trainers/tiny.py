@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from adversharing import chat, intent, samples
+from adversharing import chat, demo_data, intent
 
 SAVED = Path(__file__).parents[1] / "saved_models"
 LAYOUT = intent.Layout(label_columns=["topic", "act"])
@@ -22,13 +22,13 @@ REQUEST = {
 }
 
 
-def train_intent(source=samples.UTTERANCES, **changes):
+def train_intent(source=demo_data.UTTERANCES, **changes):
     return intent.train(source, **{"layout": LAYOUT, "quiet": True} | INTENT | changes)
 
 
 def train_chat(**changes):
-    options = {"dev": samples.chats("dev", 3), "quiet": True} | CHAT | changes
-    return chat.train(options.pop("chats", samples.chats("train", 10)), **options)
+    options = {"dev": demo_data.chats("dev", 3), "quiet": True} | CHAT | changes
+    return chat.train(options.pop("chats", demo_data.chats("train", 10)), **options)
 
 
 def as_options(settings):
@@ -46,9 +46,9 @@ def arguments(kind, folder):
         return [
             "intent",
             "train",
-            samples.UTTERANCES,
+            demo_data.UTTERANCES,
             *COLUMNS,
             *as_options(INTENT | {"epochs": 4}),
         ]
-    chats = json_lines(folder / "chats.jsonl", samples.chats("train", 20))
+    chats = json_lines(folder / "chats.jsonl", demo_data.chats("train", 20))
     return ["chat", "train", chats, "--method", "wgan", *as_options(CHAT | {"transfer_epochs": 2})]

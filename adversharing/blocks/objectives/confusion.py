@@ -5,11 +5,11 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from adversharing._runtime.private import is_bare_linear
 from adversharing.blocks.adversary import Verdict
 from adversharing.blocks.discriminator import guess_domains
 from adversharing.blocks.samples import Samples
-from adversharing.ops.confusion import confuse, confusion
-from adversharing.ops.registry import is_bare_linear
+from adversharing.ops.losses.confusion import confuse, confusion
 
 
 class Confusion(nn.Module):
@@ -22,6 +22,7 @@ class Confusion(nn.Module):
     def __init__(self, dim: int, domains: int, hidden: int = 128) -> None:
         super().__init__()
         self.hidden, self.output = nn.Linear(dim, hidden), nn.Linear(hidden, domains)
+        self.register_load_state_dict_pre_hook(type(self)._migrate)
 
     def forward(self, samples: Samples) -> Verdict:
         hidden, output = self.hidden, self.output
@@ -30,11 +31,10 @@ class Confusion(nn.Module):
         network = hidden.weight, hidden.bias, output.weight, output.bias
         return Verdict(*confusion(samples.pooled(), network, samples.weighted(), samples.balanced))
 
-    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+    def _migrate(self, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
         # Format 1 held the last batch's moments, where the block now holds its rows.
         for name in ("remembered", "seen"):
             state.pop(prefix + name, None)
-        super()._load_from_state_dict(state, prefix, *rest)
 
 
 class OwnConfusion(nn.Module):

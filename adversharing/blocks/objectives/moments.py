@@ -4,7 +4,7 @@ from torch import nn
 
 from adversharing.blocks.adversary import Verdict
 from adversharing.blocks.samples import Samples
-from adversharing.ops import discrepancy
+from adversharing.ops.losses import discrepancy
 
 
 class _Discrepancy(nn.Module):

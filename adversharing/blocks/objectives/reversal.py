@@ -2,11 +2,11 @@
 
 from torch import nn
 
+from adversharing._runtime.checks import autocast_dtype
 from adversharing.blocks.adversary import Verdict
 from adversharing.blocks.attention_sum import AttentionSum
 from adversharing.blocks.discriminator import guess_domains
 from adversharing.blocks.samples import Samples
-from adversharing.ops.checks import autocast_dtype
 
 
 class Reversal(nn.Module):

@@ -52,8 +52,18 @@ T __shfl_xor_sync(unsigned, T value, int gap) {
   return taken;
 }
 
+inline std::string why_not_loadable(void (*)(), int) { return ""; }
+
+// So little that small layers overflow it, and exactly as large as asked, so that ASan sees its
+// end.
+inline int most_shared_bytes(Stream) { return 4096; }
+inline std::vector<char> shared;
+inline void* shared_memory() { return shared.data(); }
+
 template <class Kernel>
-void launch(void (*function)(Kernel), int64_t blocks, int threads, Stream, const Kernel& p) {
+void launch(void (*function)(Kernel), int64_t blocks, int threads, Stream, const Kernel& p,
+            int shared_bytes = 0) {
+  shared = std::vector<char>(shared_bytes, -1);
   std::barrier<> block(threads), between_blocks(threads);
   std::deque<std::barrier<>> warps;
   for (int i = 0; i < threads / 32; ++i) warps.emplace_back(32);

@@ -1,0 +1,1 @@
+"""What every op relies on: calling kernels, registering with torch, and checking arguments."""

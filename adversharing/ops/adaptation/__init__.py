@@ -1,0 +1,1 @@
+"""Prepares a batch for adaptation: its domains' roles, its weights and its guessed classes."""
