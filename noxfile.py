@@ -8,7 +8,7 @@ from pathlib import Path
 
 import nox
 
-nox.options.sessions = ["lint", "types", "docs", "tests"]
+nox.options.sessions = ["lint", "types", "docs", "tests", "public_api"]
 nox.options.default_venv_backend = "none"
 ROOT = Path(__file__).parent.resolve()
 OLDEST_TORCH, TESTED_TORCH = "torch==2.11.*", "torch==2.13.0"
@@ -35,6 +35,31 @@ def tests(session: nox.Session) -> None:
         OMP_NUM_THREADS="1",
         OMP_WAIT_POLICY="passive",
     )
+
+
+@nox.session
+def arm(session: nox.Session) -> None:
+    """The op tests on aarch64 code. It needs Debian's qemu-user and g++-aarch64-linux-gnu."""
+    chosen = "not (avx or blas or test_native)"
+    python(
+        session,
+        "pytest",
+        "-q",
+        "-p",
+        "tests.replay.arm",
+        "tests/ops",
+        "-k",
+        chosen,
+        *session.posargs,
+    )
+
+
+@nox.session
+def public_api(session: nox.Session) -> None:
+    """The ops and blocks on the path that an untested torch takes, with no private call."""
+    parts = ["ops", "blocks/test_adversary.py", "blocks/test_loops.py", "test_nn.py"]
+    options = [*(f"tests/{part}" for part in parts), "-k", "not (avx or blas)", "-n", "auto"]
+    python(session, "pytest", "-q", *options, ADVERSHARING_PUBLIC_API="1", OMP_NUM_THREADS="1")
 
 
 @nox.session

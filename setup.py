@@ -96,7 +96,7 @@ def write_build_file(writer: ninja.Writer, library: Path, nvcc: str | None) -> N
         driver = [nvcc, "-ccbin", [word for word in compiler if shutil.which(word)][-1]]
         targets = cuda_targets(nvcc)
         codes = [f"-gencode=arch=compute_{name.split('_')[1]},code={name}" for name in targets]
-        command = [*driver, *common, *codes, f"-Xcompiler={','.join(host)}"]
+        command = [*driver, *common, *codes, "--extended-lambda", f"-Xcompiler={','.join(host)}"]
         jobs |= {
             f"{source.stem}.cu.o": (source, command) for source in sorted(CSRC.glob("cuda/*.cu"))
         }

@@ -1,6 +1,6 @@
 """Share one model across languages, tasks and domains, without the largest taking it over."""
 
-from adversharing import functional, nn
+from adversharing import _spinning, functional, nn  # noqa: F401 (the first must precede torch)
 from adversharing._runtime.native import build_info
 from adversharing.blocks.adaptive_head import AdaptiveHead, HeadOutput
 from adversharing.blocks.adversary import Adversary, AdversaryOutput, Verdict

@@ -1,4 +1,4 @@
-// What the blocks work out beside their losses, on the CPU, in float32 or float64.
+// What the blocks work out beside their losses, in float32 or float64.
 //
 // Each step is a few dozen small operations, whose launches would cost more than the losses do. The
 // mathematics is that of the `reference` in the op's file under adversharing/ops.
@@ -7,6 +7,19 @@
 #include "contract.h"
 
 namespace ash {
+
+// A number, or one wide value on the device.
+struct Scalar {
+  double number;
+  void* at = nullptr;
+};
+
+// Where a class is moved to, along this column. The values are scattered, with a variance of 1.
+template <class A>
+ASH_ANYWHERE A class_code(int64_t label, int64_t column) {
+  const int64_t c = (label % 251 + 1) % 251, j = column + 1;
+  return 97 * c * j * (c + j + 5) % 251 / A(72.5) - A(1.73);
+}
 
 struct RowsKernel : Kernel {
   using Kernel::Kernel;
@@ -18,10 +31,15 @@ struct RowsKernel : Kernel {
   bool* flags(std::string_view name, Size size) const {
     return static_cast<bool*>(given(name).buffer(kBool, size));
   }
-  // Indices below `limit`, or -1.
+  Scalar scalar(std::string_view name) const {
+    const Argument& value = given(name);
+    return value.kind == Argument::kTensor ? Scalar{0, value.buffer(wide, 1)}
+                                           : Scalar{value.real()};
+  }
+  // Indices below `limit`, or -1. On a GPU the caller has had the device check them.
   const int64_t* indices_or_unknown(std::string_view name, int64_t size, int64_t limit) const {
     const int64_t* values = integers(name, size);
-    for (int64_t i = 0; i < size; ++i) {
+    for (int64_t i = 0; given(name).on_host && i < size; ++i) {
       if (values[i] != -1) check_index(values[i], limit);
     }
     return values;
@@ -37,6 +55,7 @@ struct Survey : RowsKernel {
   Matrix coverage = dense(given("coverage"), 2, domains);
   Matrix member = dense(given("member"), rows, domains);
   bool* roles = flags("roles", {3, domains});  // present, labelled and unlabelled
+  bool* partial = static_cast<bool*>(given("partial").optional(kBool, 1));  // the result, on CUDA
 };
 
 // See ops/bound/task_gradient.py. The gradients have the kernel's dtype, and the state is wide.
@@ -49,7 +68,8 @@ struct MeetTask : RowsKernel {
   const void* sent = given("sent").optional(dtype, size);
   void* allowed = sent ? given("allowed").buffer(dtype, size) : nullptr;
   Matrix member = dense(given("member"), rows, domains);
-  double bound = given("bound").real(), unit = given("unit").real(), decay = given("decay").real();
+  Scalar bound = scalar("bound"), unit = scalar("unit");
+  double decay = given("decay").real();
   int64_t roll = given("roll").count();
   bool learns = given("learns").count();
   void* strength = given("strength").buffer(wide, 2);

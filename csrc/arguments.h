@@ -71,7 +71,7 @@ struct Argument {
   DType dtype = kUnknown;
   int64_t size = 0, dims = 0;
   int64_t shape[2] = {1, 1}, strides[2] = {1, 1};  // of the last two dimensions
-  bool contiguous = true;
+  bool contiguous = true, on_host = true;
 
   void set_tensor(void* start, DType type, int64_t rank, const int64_t* sizes,
                   const int64_t* steps) {

@@ -24,9 +24,16 @@ template <class Kernel>
 void run_on_cuda(py::handle like, const py::dict& values, uintptr_t stream) {
   const ash::Tensors tensors(like, ash::DLTensor::kCuda);
   const auto arguments = tensors.read(values);
-  py::gil_scoped_release unlocked;
+  // torch's allocator reuses memory only in the order of the stream, so these may be freed at once.
+  py::list held;
+  const ash::Allocator allocate = [&](int64_t bytes) {
+    const py::object memory =
+        like.attr("new_empty")(ash::ceil_div(bytes, like.attr("itemsize").cast<int>()));
+    held.append(memory);
+    return reinterpret_cast<void*>(memory.attr("data_ptr")().cast<uintptr_t>());
+  };
   ash::cuda::run(Kernel(arguments, tensors.dtype()),
-                 {tensors.device(), reinterpret_cast<void*>(stream)});
+                 {tensors.device(), reinterpret_cast<void*>(stream), allocate});
 }
 
 }  // namespace

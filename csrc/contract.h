@@ -7,9 +7,16 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <type_traits>
 
 #include "arguments.h"
+
+#if defined(__CUDACC__)
+#define ASH_ANYWHERE __host__ __device__
+#else
+#define ASH_ANYWHERE
+#endif
 
 namespace ash {
 
@@ -35,10 +42,14 @@ void dispatch_dtype(DType dtype, Body body) {
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
+// Gives this many bytes on the device, which last until the work that is queued now has run.
+using Allocator = std::function<void*(int64_t)>;
+
 // Where CUDA work is queued.
 struct Stream {
   int device;
   void* handle;
+  const Allocator& allocate;
 };
 
 struct Kernel {

@@ -1,4 +1,4 @@
-// Losses over `batch` vectors in `domains`, on the CPU, in float32 or float64.
+// Losses over `batch` vectors in `domains`, in float32 or float64.
 //
 // A loss is one number, so each kernel also writes its gradients, wherever it is given room for
 // them. The mathematics is that of the `reference` in the op's file under adversharing/ops.

@@ -15,7 +15,12 @@
   X(AttentionSumBackward)     \
   X(AttentionSumSpread)       \
   X(RecurrentForward)         \
-  X(RecurrentBackward)
+  X(RecurrentBackward)        \
+  X(Mmd)                      \
+  X(Confusion)                \
+  X(Survey)                   \
+  X(MeetTask)                 \
+  X(LikeWithLike)
 
 #define ASH_CPU_KERNELS(X) \
   ASH_DEVICE_KERNELS(X)    \
@@ -23,12 +28,7 @@
   X(RecurrentPlan)         \
   X(DistinctRows)          \
   X(Products)              \
-  X(Mmd)                   \
-  X(Confusion)             \
   X(PairCritics)           \
-  X(Survey)                \
-  X(MeetTask)              \
-  X(LikeWithLike)          \
   X(SelfTraining)
 
 namespace ash::cuda {

@@ -111,7 +111,7 @@ class Tensors {
         throw py::value_error(std::string(name) + " is on another device than the input");
       }
       argument = std::move(tensor.argument);
-      argument.name = name;
+      argument.name = name, argument.on_host = tensor.device_kind == DLTensor::kCpu;
       if (argument.size && !argument.data) {
         throw py::value_error(std::string(name) + " has no memory; its storage was freed");
       }

@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 import torch
 
+from benchmarks.speed.__main__ import SUITES
 from benchmarks.speed.harness import OURS, Case, Setup, check_agreement
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "suite",
-    ["attention_sum", "recurrent", "domain_adversary", "wasserstein_critic", "intent", "chat"],
+    [name for name in SUITES if name not in ("reverse_gradient", "interfaces", "commands")],
 )
 def test_contenders_agree(suite, device):
     setup = Setup(torch.device(device), np.random.default_rng(0), quick=True)

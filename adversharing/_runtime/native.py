@@ -72,6 +72,12 @@ def serves(x: Tensor) -> bool:
     return (x.is_cpu or (x.is_cuda and _loads_on(x.device.index))) and not is_exporting_onnx()
 
 
+def serves_batch(x: Tensor, rows: int, domains: int) -> bool:
+    """Whether an adversary's kernels serve this batch. On a GPU they are there to save launches,
+    so batches that are large enough to keep it busy are left to torch's products."""
+    return x.is_cpu or (0 < rows <= 2304 and domains <= 32 and serves(x))
+
+
 @private.constant_when_compiled
 def _loads_on(device: int) -> bool:
     """Asks each GPU once whether our kernels can run there, and warns if they cannot."""

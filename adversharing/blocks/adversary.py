@@ -128,6 +128,7 @@ class Adversary(nn.Module):
         )
         if self.training and not is_transformed() and not member.is_meta:
             self.recent.tick()
+            partial = None if batch.is_complete else partial
         else:
             partial = None
         seen, call = features, None

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from adversharing._runtime.checks import check_floating, check_sequence, checked_range
-from adversharing._runtime.native import accumulator
+from adversharing._runtime.native import CPU, accumulator
+from adversharing._runtime.private import is_eager
 from adversharing._runtime.transfers import upload
 from adversharing.blocks.names import Choice, Names
 
@@ -23,6 +24,8 @@ class Batch(NamedTuple):
     """`[samples]`, and -1 for a sample that does not count."""
     weights: Tensor | None
     condition: Tensor | None
+    is_complete: bool = False
+    """Whether the host knows that every domain is present, which spares a GPU some launches."""
 
     def lay_out(self, features: Tensor) -> Tensor:
         """`[samples, dim]` or `[samples, time, dim]`."""
@@ -64,6 +67,7 @@ def read_batch(
     positions = tuple(features.shape[2:] if is_image else features.shape[1:-1])
     if is_image and isinstance(mask, Tensor) and mask.shape[1:] == positions:
         mask = mask.flatten(1)
+    given = mask
     if positions:
         mask = check_sequence(_channels_last(features), mask)
     elif mask is not None:  # It still says which samples are empty.
@@ -83,7 +87,13 @@ def read_batch(
             values = values.repeat_interleave(math.prod(positions), 0)
         return upload(values.detach().flatten(0, values.dim() - extra - 1), device)
 
-    index = domains.indices(domain, size, device, may_be_unknown=True)
+    on_host = features.is_cuda and not (isinstance(domain, Tensor) and domain.is_cuda)
+    index = domains.indices(domain, size, CPU if on_host else device, may_be_unknown=True)
+    is_complete = False
+    if on_host and sample_weight is None and is_eager(features) and (given is None or given.is_cpu):
+        real = index if given is None else index[given.any(1)]
+        is_complete = len({*real.tolist(), -1}) > len(domains)
+    index = upload(index, device)
     if len(shape) > 1:
         index, mask = per_sample(index, "domain", ""), None if mask is None else mask.reshape(-1, 1)
     if mask is not None:
@@ -105,4 +115,4 @@ def read_batch(
             condition = checked_range(condition, 1.01, "condition", wanted)
         else:
             condition = condition.long().clamp(min=-1)
-    return Batch(shape, mask, index, weights, condition)
+    return Batch(shape, mask, index, weights, condition, is_complete)

@@ -17,35 +17,35 @@ class ChatSettings(TrainingSettings, ChatArchitecture):
     """Everything that decides which chat model comes out. `batch_size` is per language."""
 
     method: Method = "joint"
-    """What follows training on the sources. With one language there is only that."""
+    """How the second stage brings in the target languages. With one language there is none."""
     sources: tuple[str, ...] = ()
-    """By default the language with the most samples that is not a target."""
+    """The languages of the first stage. By default the largest one that is not a target."""
     targets: tuple[str, ...] = ()
-    """By default all the others."""
+    """The languages that the second stage adds. By default all but the sources."""
     transfer_epochs: PositiveInt = 10
-    """Passes over the largest target in the second stage. `epochs` is for the first."""
+    """How many passes the second stage makes over the largest target. `epochs` is for the first."""
     context: Annotated[int, Field(ge=1, le=500)] = 15
-    """Lines before the response that the model reads."""
+    """How many lines before the response the model reads."""
     candidates: Annotated[int, Field(ge=2, le=MAX_CANDIDATES)] = 4
-    """In training. Dev is scored with 2, or with as many as its file fixes."""
+    """How many responses a training sample offers. Dev has 2, or as many as its file fixes."""
     max_words: Size = 32
-    """Words or subwords read of each line."""
+    """How many words or subwords are read of each line."""
     run_length: PositiveInt = 4
-    """Neighbouring samples that are batched together. They share lines, which are encoded once."""
+    """How many neighbouring samples are batched together. Their shared lines are encoded once."""
     vocabulary_size: PositiveInt = 12_000
-    """Of learned subwords."""
+    """How many subwords are learned, where there are no pretrained vectors."""
     train_vectors: bool = False
     """Whether pretrained vectors are trained too."""
     spare_words: NonNegativeInt = 20_000
-    """Each language's first words in a vector file, kept for texts that training did not see."""
+    """How many of each language's first words in a vector file are kept for unseen texts."""
     critic_weight: NonNegativeFloat = 0.5
-    """λ, for `wgan`."""
+    """The weight of the critic's loss under `wgan`, which is the paper's λ."""
     critic_bound: NonNegativeFloat | None = 0.3
     """The most that the critic's gradient may be, relative to the task's."""
     lipschitz: Lipschitz = "clip"
     """What bounds the critic's slope."""
     critic_steps: NonNegativeInt = 5
-    """The critic's own steps in each batch; with 0 it trains with the model."""
+    """How many steps the critic takes on each batch; with 0 it trains along with the model."""
 
 
 PRESETS = {

@@ -52,10 +52,10 @@ def train(
 
     Args:
         chats: Files, folders or records. A string may be `LANG=PATH`.
-        dev: Likewise. Languages without any have part of their documents held out.
+        dev: Chats that choose the best epoch. A language without any has some of its own held out.
         extra: More to train on and never to hold out, such as machine translations.
         out: The folder for the model.
-        language: That of documents which name none, or `auto` to detect it.
+        language: The language of documents that name none, or `auto` to detect it.
         layout: How to read the files.
         vectors: Word vector files, each `LANG=PATH` or a path to one with `en:word` prefixes.
         embedding: A Hugging Face model whose embedding table serves as the word vectors.

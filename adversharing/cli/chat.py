@@ -18,7 +18,7 @@ Paths = Annotated[
     ),
 ]
 Language = Annotated[
-    str | None, Option(help="That of documents which name none, or auto to detect it.")
+    str | None, Option(help="The language of documents that name none, or auto to detect it.")
 ]
 Columns = Annotated[
     list[str] | None,
@@ -31,24 +31,35 @@ def train(
     paths: Paths,
     out: common.Out,
     dev: Annotated[
-        list[str] | None, Option(help="Picks the best model. By default part is held out.")
+        list[str] | None,
+        Option(help="Chats that choose the best epoch. By default some are held out."),
     ] = None,
     extra: Annotated[
-        list[str] | None, Option(help="More to train on, such as translations.")
+        list[str] | None,
+        Option(help="More chats to train on and never to hold out, such as translations."),
     ] = None,
     language: Language = None,
     method: Annotated[
-        str | None, Option(help="source-only, fine-tune, joint (the default) or wgan.")
+        str | None,
+        Option(
+            help="How the second stage brings in the small languages. joint (the default) trains on all "
+            "languages together; fine-tune on the small ones alone; wgan is joint with a critic "
+            "that makes the languages look alike; source-only skips the stage."
+        ),
     ] = None,
     sources: Annotated[
-        list[str] | None, Option("--source", help="By default the largest language.")
+        list[str] | None,
+        Option("--source", help="A language for the first stage. By default the largest."),
     ] = None,
     targets: Annotated[
-        list[str] | None, Option("--target", help="By default the other languages.")
+        list[str] | None,
+        Option("--target", help="A language that the second stage adds. By default all others."),
     ] = None,
-    start: Annotated[Path | None, Option(help="A saved source model to start from.")] = None,
+    start: Annotated[
+        Path | None, Option(help="A saved model to use in place of the first stage.")
+    ] = None,
     vectors: Annotated[
-        list[str] | None, Option(help="LANG=FILE, or a FILE with en:word prefixes.")
+        list[str] | None, Option(help="Word vectors: LANG=FILE, or a FILE with en:word prefixes.")
     ] = None,
     embedding: Annotated[
         str | None, Option(help="A Hugging Face model whose embedding table to use.")
@@ -65,7 +76,11 @@ def train(
     columns: Columns = None,
     encoding: common.Encoding = "utf-8",
 ) -> None:
-    """Train a model, and keep the one that is best on dev."""
+    """Train a model, and keep the epoch that is best on the dev chats.
+
+    With several languages there are two stages. The first trains on the source language, which has
+    the most data. The second carries that model over to the other languages, as --method says.
+    """
     from adversharing import chat
 
     named = {"method": method, "sources": sources, "targets": targets, "context": context}
@@ -93,7 +108,8 @@ def evaluate(
     paths: Paths,
     language: Language = None,
     candidates: Annotated[
-        int | None, Option(help="By default as many as the files fix, or 2.")
+        int | None,
+        Option(help="How many replies to choose among. By default as the files fix, or 2."),
     ] = None,
     seed: Annotated[int, Option(min=0, help="Fixes the false candidates.")] = 0,
     as_json: common.AsJson = False,
@@ -101,7 +117,7 @@ def evaluate(
     columns: Columns = None,
     encoding: common.Encoding = "utf-8",
 ) -> None:
-    """Show ADR-RES, ADR and RES for each language, beside chance and two heuristics."""
+    """Show how often the addressee (ADR), the response (RES) and both (ADR-RES) are right."""
     from adversharing import chat
 
     layout = ChatLayout(language, common.assignments(columns, "--column"), encoding)
@@ -120,7 +136,7 @@ def predict(
     file: Annotated[
         Path, Argument(metavar="FILE", help="JSON Lines: responder, context and candidates.")
     ],
-    language: Annotated[str | None, Option(help="That of requests which name none.")] = None,
+    language: Annotated[str | None, Option(help="The language of requests that name none.")] = None,
     device: common.Device = None,
     encoding: common.Encoding = "utf-8",
 ) -> None:

@@ -16,7 +16,7 @@ Model = Annotated[Path, Argument(metavar="DIR", help="A saved model.")]
 Out = Annotated[Path, Option(help="The folder for the model and its report.")]
 Seed = Annotated[int | None, Option(help="The same seed gives the same model.")]
 Epochs = Annotated[int | None, Option(help="Passes over the training data.")]
-Preset = Annotated[str, Option(help="default, or paper.")]
+Preset = Annotated[str, Option(help="default, or paper for the published model.")]
 Changes = Annotated[
     list[str] | None,
     Option("--set", metavar="NAME=VALUE", help="Any setting in the manual; repeatable."),
@@ -29,7 +29,7 @@ Trackers = Annotated[
 Device = Annotated[
     str | None, Option(help="cpu, cuda, cuda:1... By default a GPU if there is one.")
 ]
-Encoding = Annotated[str, Option(help="Of text files, such as cp932 or utf-16.")]
+Encoding = Annotated[str, Option(help="The encoding of text files, such as cp932 or utf-16.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
 
 

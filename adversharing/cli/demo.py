@@ -1,5 +1,7 @@
 """`adversharing demo`."""
 
+from adversharing.cli import common
+
 _UNSEEN = [
     ("en", "Will it be cold tomorrow?"),
     ("en", "Please play my favourite album."),
@@ -16,7 +18,7 @@ _CONTEXT = [
 _CANDIDATES = ["the clock needs the right time zone", "plug the card into another usb port"]
 
 
-def demo() -> None:
+def demo(device: common.Device = None) -> None:
     """Train both models on a small built-in sample, and show what they do."""
     from adversharing import chat, demo_data, intent
     from adversharing.training.console import Table, say
@@ -24,7 +26,7 @@ def demo() -> None:
     say("Training the intent model on a model-written, model-labelled English and Japanese sample")
     layout = intent.Layout(label_columns=["topic", "act"])
     classifier = intent.train(
-        demo_data.UTTERANCES, layout=layout, min_steps=150, min_count=1, quiet=True
+        demo_data.UTTERANCES, layout=layout, min_steps=150, min_count=1, device=device, quiet=True
     )
     classifier.evaluate(demo_data.UTTERANCES, layout).table("Accuracy on held-out rows").show()
     rows = [
@@ -41,6 +43,7 @@ def demo() -> None:
         sources=["en"],
         epochs=5,
         transfer_epochs=5,
+        device=device,
         quiet=True,
     )
     selector.evaluate(dev, quiet=True).table("Scores on the dev conversations").show()

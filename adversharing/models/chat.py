@@ -22,13 +22,14 @@ class ChatArchitecture(Settings):
     """The chat model's shape."""
 
     model: Literal["joint", "dynamic"] = "joint"
-    """`dynamic` is the paper's. `joint` also reads who addressed whom, and scores pairs."""
+    """`dynamic` is the paper's model. `joint` also reads who addressed whom, and scores each
+    addressee together with each response."""
     embedding_size: Size = 64
-    """Of learned subwords. Pretrained vectors bring their own."""
+    """The width of the learned subword embeddings. Pretrained vectors bring their own."""
     hidden_size: Size = 96
-    """Of both GRUs."""
+    """The number of units in each of the two GRUs."""
     dropout: Rate = 0.2
-    """On word vectors and line vectors."""
+    """The dropout rate on word vectors and line vectors."""
 
 
 class ChatBatch(NamedTuple):

@@ -35,29 +35,30 @@ class IntentArchitecture(Settings):
     """The intent model's shape and losses."""
 
     embedding_size: Size = 128
-    """Of learned features. A pretrained encoder brings its own."""
+    """The width of the learned embeddings. A pretrained encoder brings its own."""
     hidden_size: Size = 64
-    """Of each direction of each BiLSTM."""
+    """The number of units in each direction of each BiLSTM."""
     residual: bool = True
     """Whether a BiLSTM's input is added to its output, where they are equally wide."""
     bottleneck: bool = True
     """Whether the classifier and the language adversary read a short vector, made by pooling."""
     vector_size: NonNegativeInt = 0
-    """That vector's width. With 0 it is twice the root of the most labels, and at least 16."""
+    """The bottleneck's width. With 0 it is twice the root of the most labels, and at least 16."""
     dropout: Rate = 0.1
-    """On embeddings, and before the bottleneck."""
+    """The dropout rate on the embeddings, and before the bottleneck."""
     recurrent_dropout: Rate = 0.0
-    """On the state that each BiLSTM feeds back."""
+    """The dropout rate on the state that each BiLSTM feeds back."""
     share_tasks: bool = True
     """Whether a language's tasks share the lower BiLSTM."""
     share_languages: bool = True
     """Whether a task's languages share the upper BiLSTM, the attention and the output layer."""
     one_lower_encoder: bool = True
-    """With both of those, whether all languages share one lower BiLSTM and one embedding table."""
+    """Whether all languages share one lower BiLSTM and one embedding table. It takes effect only
+    with `share_tasks` and `share_languages`."""
     private: bool = False
     """Whether each cell of a shared task also has an upper encoder of its own."""
     objective: str = DEFAULT_OBJECTIVE
-    """The adversaries', as in `DomainAdversary`."""
+    """The adversaries' objective, named as for `DomainAdversary`."""
     align: Align = "classes"
     """Whether a language adversary matches the languages label by label, or as wholes."""
     balanced: bool = True

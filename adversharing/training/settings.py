@@ -14,31 +14,33 @@ class TrainingSettings(Settings):
     seed: NonNegativeInt = 0
     """The same seed, data and settings give the same model on the same machine."""
     epochs: PositiveInt = 10
-    """Passes over the training data."""
+    """How many passes are made over the training data."""
     min_steps: NonNegativeInt = 400
     """Unless `epochs` is given, small data gets more epochs, to make this many steps."""
     batch_size: PositiveInt = 64
-    """Samples in a step, over all processes."""
+    """How many samples a step takes, over all processes."""
     optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
-    """For everything but embedding tables."""
+    """The optimizer of everything but the embedding table."""
     learning_rate: PositiveFloat = 3e-3
-    """The optimizer's peak rate."""
+    """The peak learning rate of everything but the embedding table and a pretrained encoder."""
     table_optimizer: Literal["adagrad", "sgd"] = "adagrad"
-    """For embedding tables, whose rows move only when they are in the batch."""
+    """The optimizer of the embedding table, whose rows move only when they are in the batch."""
     table_learning_rate: PositiveFloat = 0.1
-    """Its peak rate."""
+    """The peak learning rate of the embedding table."""
     encoder_learning_rate: PositiveFloat = 1.5e-4
-    """The peak rate for a pretrained encoder's weights."""
+    """The peak learning rate of a pretrained encoder's weights."""
     weight_decay: NonNegativeFloat = 0.05
-    """Decoupled under `adamw`, and otherwise an L2 penalty."""
+    """The weight decay, which is decoupled under `adamw` and otherwise an L2 penalty."""
     clip: PositiveFloat = 5.0
     """The most that the gradient's norm may be."""
     schedule: Literal["linear", "plateau", "constant"] = "linear"
-    """`linear` warms up and falls to zero; `plateau` halves when the dev loss stalls."""
+    """`linear` warms the learning rate up and lets it fall to zero; `plateau` halves it whenever
+    the dev loss stalls."""
     precision: Literal["fp32", "bf16", "auto"] = "fp32"
-    """Of products in training; `auto` is bf16 where the hardware has it. Predicting is in fp32."""
+    """The precision of products in training; `auto` is bf16 where the hardware has it. Predicting
+    is always in fp32."""
     checkpoint_seconds: PositiveFloat = 300
-    """Within an epoch, how often to save what a resume needs."""
+    """How often, within an epoch, to save what a resume needs."""
 
     def epochs_for(self, steps_per_epoch: int, epochs: int) -> int:
         return max(epochs, -(-self.min_steps // steps_per_epoch))

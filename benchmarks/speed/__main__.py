@@ -5,6 +5,7 @@ import csv
 import importlib
 import secrets
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,9 +19,12 @@ from benchmarks.speed.summary import summarise
 SUITES = [
     "attention_sum",
     "recurrent",
+    "fuse",
     "reverse_gradient",
     "domain_adversary",
     "wasserstein_critic",
+    "default_blocks",
+    "default_steps",
     "intent",
     "chat",
     "interfaces",
@@ -42,6 +46,8 @@ def main() -> None:
     device = options.device
     dtypes = Setup(device, np.random.default_rng(), options.quick).dtypes
     floor, rows = Floor(device, dtypes), []
+    earlier = _read(options.out) if options.append else []
+    options.out.parent.mkdir(parents=True, exist_ok=True)
     for suite in options.only:
         torch.manual_seed(options.seed)
         setup = Setup(device, np.random.default_rng(options.seed), options.quick)
@@ -50,27 +56,35 @@ def main() -> None:
             times = "; ".join(f"{row['contender']} {row['median_ms']}" for row in measured)
             print(f"{case.work} [{case.shape}] ms: {times}", flush=True)
             rows += measured
+            machine = _machine(device, floor) | {"seed": options.seed}
+            _write(options.out, [*earlier, *(row | machine for row in rows)])
+    for summary in summarise(rows):
+        print(summary)
 
-    machine = {
+
+def _machine(device: torch.device, floor: Floor) -> dict[str, object]:
+    return {
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else processor(),
         "isa": ash.build_info()["cpu_isa"],
-        "threads": options.threads,
+        "threads": torch.get_num_threads(),
         "torch": torch.__version__,
         "fp32_gflops": floor.usual_rate(str(torch.float32)),
         "bf16_gflops": floor.usual_rate(str(torch.bfloat16)),
         "copy_gb_s": floor.usual_rate("copy"),
-        "seed": options.seed,
     }
-    print(machine)
-    rows = [row | machine for row in rows]
-    options.out.parent.mkdir(parents=True, exist_ok=True)
-    with options.out.open("a" if options.append else "w", newline="", encoding="utf-8") as file:
+
+
+def _read(path: Path) -> list[dict[str, Any]]:
+    return list(csv.DictReader(path.read_text("utf-8").splitlines())) if path.exists() else []
+
+
+def _write(path: Path, rows: list[dict[str, Any]]) -> None:
+    """It is called after every case, so that a run which is cut short keeps what it measured."""
+    with path.with_suffix(".part").open("w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, rows[0], lineterminator="\n")
-        if not file.tell():
-            writer.writeheader()
+        writer.writeheader()
         writer.writerows(rows)
-    for summary in summarise(rows):
-        print(summary)
+    path.with_suffix(".part").replace(path)
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ class Floor:
     """A large product, by the faster of torch and our kernel; and a copy too large for a cache."""
 
     def __init__(self, device: torch.device, dtypes: list[torch.dtype]) -> None:
-        size, self.products = 8192 if device.type == "cuda" else 1536, {}
+        size, self.products = 8192 if device.type == "cuda" and torch.version.cuda else 1536, {}
         for dtype in dtypes:
             a, b, c = torch.randn(3, size, size, device=device).to(dtype)
             ways: dict[str, Work] = {

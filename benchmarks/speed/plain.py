@@ -67,7 +67,7 @@ class FlippedBiLSTM(nn.Module):
             way.load_state_dict({name: getattr(ours, name + suffix) for name in way.state_dict()})
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
-        steps = torch.arange(mask.shape[1], device=x.device)
+        mask, steps = mask.to(x.device), torch.arange(mask.shape[1], device=x.device)
         mirror = torch.where(mask, mask.sum(1, keepdim=True) - 1 - steps, steps)
         places = (mirror + torch.arange(len(x), device=x.device)[:, None] * len(steps)).flatten()
 

@@ -39,7 +39,7 @@ def words(rng: np.random.Generator, shape: int | tuple[int, ...], vocabulary: in
     return rng.choice(vocabulary, shape, p=chances / chances.sum())
 
 
-def _near(setup: Setup, size: int) -> int:
+def near(setup: Setup, size: int) -> int:
     return max(1, round(size * setup.rng.uniform(0.8, 1.25)))
 
 
@@ -50,14 +50,14 @@ def ragged(setup: Setup) -> list[Shape]:
         (32, UTTERANCES, 400),
         (64, UTTERANCES, 128),
         (256, IRC_LINES, 256),
-        (8, UTTERANCES, _near(setup, 200)),
-        (128, UTTERANCES, _near(setup, 600)),
+        (8, UTTERANCES, near(setup, 200)),
+        (128, UTTERANCES, near(setup, 600)),
     ):
-        shapes.append(Shape(mask_of(lengths(rng, _near(setup, batch), fit), setup.device), width))
+        shapes.append(Shape(mask_of(lengths(rng, near(setup, batch), fit), setup.device), width))
     for batch, time, width in (
-        (512, 5, _near(setup, 100)),
-        (16, _near(setup, 60), 1024),
-        (48, _near(setup, 150), _near(setup, 300) | 1),
+        (512, 5, near(setup, 100)),
+        (16, near(setup, 60), 1024),
+        (48, near(setup, 150), near(setup, 300) | 1),
         (4, 2000, 64),
     ):
         drawn = np.append(rng.integers(1, time, batch - 1), time)
@@ -67,11 +67,11 @@ def ragged(setup: Setup) -> list[Shape]:
 
 def unpadded(setup: Setup) -> list[Shape]:
     sizes = [
-        (1, _near(setup, 12), 400),
-        (_near(setup, 32), _near(setup, 30), _near(setup, 400)),
-        (1, 2000, _near(setup, 128) | 1),
-        (_near(setup, 16), _near(setup, 50), 1024),
-        (_near(setup, 200), _near(setup, 20), 256),
+        (1, near(setup, 12), 400),
+        (near(setup, 32), near(setup, 30), near(setup, 400)),
+        (1, 2000, near(setup, 128) | 1),
+        (near(setup, 16), near(setup, 50), 1024),
+        (near(setup, 200), near(setup, 20), 256),
     ]
     return [
         Shape(torch.ones(batch, time, dtype=torch.bool, device=setup.device), width)

@@ -161,9 +161,7 @@ void within_classes(const LikeWithLike& p, A* weights) {
     for (const double share : shares) {
       if (share > 0) holders += 1, inverses += 1 / share;
     }
-    const int64_t c = (label % 251 + 1) % 251;
-    for (int64_t j = 1; j <= p.dim; ++j)
-      code[j - 1] = 97 * c * j * (c + j + 5) % 251 / A(72.5) - A(1.73);
+    for (int64_t j = 0; j < p.dim; ++j) code[j] = class_code<A>(label, j);
     for (const int64_t i : rows) {
       if (weights[i] > 0) weights[i] *= holders > 1 ? holders / inverses / shares[p.domain[i]] : 0;
       if (p.apart) add_scaled(p.out.line<A>(i), spread, code.data(), p.dim);

@@ -37,10 +37,15 @@ double norm_of(const T* x, int64_t size) {
   return std::sqrt(std::accumulate(sums.begin(), sums.end(), 0.0));
 }
 
+template <class A>
+A read(const Scalar& x) {
+  return x.at ? *static_cast<const A*>(x.at) : A(x.number);
+}
+
 template <class T, class A = Accumulator<T>>
-void learn(const MeetTask& p, A norm) {
+void learn(const MeetTask& p, A norm, A unit) {
   const bool usable = norm > 0 && std::isfinite(norm);
-  if (usable) static_cast<A*>(p.strength)[0] = norm, static_cast<A*>(p.strength)[1] = p.unit;
+  if (usable) static_cast<A*>(p.strength)[0] = norm, static_cast<A*>(p.strength)[1] = unit;
   if (!p.size) return;
   const Table<A> sums(p.rows, p.dim);
   parallel_ranges(p.rows, p.positions * p.dim / 4, [&](int64_t begin, int64_t end) {
@@ -75,23 +80,26 @@ void learn(const MeetTask& p, A norm) {
 template <class T, class A = Accumulator<T>>
 void meet(const MeetTask& p) {
   const A norm = norm_of(static_cast<const T*>(p.task), p.size);
+  const A bound = read<A>(p.bound), unit = std::abs(read<A>(p.unit));
   if (const T* sent = static_cast<const T*>(p.sent)) {
     const A *strength = static_cast<const A*>(p.strength), old_unit = strength[1];
-    const A shrunk = p.unit > 0 && p.unit < old_unit ? p.unit / old_unit : 1;
+    const A shrunk = unit > 0 && unit < old_unit ? unit / old_unit : 1;
     const A reference = norm > 0 ? norm : strength[0] * shrunk, size = norm_of(sent, p.size);
-    const A factor = reference > 0 && size > p.bound * reference ? p.bound * reference / size : 1;
+    const A factor = reference > 0 && size > bound * reference ? bound * reference / size : 1;
     parallel_ranges(p.size, 0.25, [&](int64_t begin, int64_t end) {
       const auto scaled = [&](auto value) { return factor * value; };
       transform(static_cast<T*>(p.allowed) + begin, end - begin, scaled, sent + begin);
     });
   }
-  if (p.learns) learn<T>(p, norm);
+  if (p.learns) learn<T>(p, norm, unit);
 }
 
 }  // namespace
 
 bool run(const Survey& p) {
-  return dispatch_wide(p, [&](auto element) { return survey<decltype(element)>(p); });
+  const bool partial = dispatch_wide(p, [&](auto element) { return survey<decltype(element)>(p); });
+  if (p.partial) *p.partial = partial;
+  return partial;
 }
 
 void run(const MeetTask& p) {

@@ -76,6 +76,10 @@ ASH_INLINE A warp_max(A value) {
 
 ASH_INLINE float exp(float x) { return ::expf(x); }
 ASH_INLINE double exp(double x) { return ::exp(x); }
+ASH_INLINE float log(float x) { return ::logf(x); }
+ASH_INLINE double log(double x) { return ::log(x); }
+ASH_INLINE float sqrt(float x) { return ::sqrtf(x); }
+ASH_INLINE double sqrt(double x) { return ::sqrt(x); }
 ASH_INLINE float tanh(float x) { return ::tanhf(x); }
 ASH_INLINE double tanh(double x) { return ::tanh(x); }
 

@@ -10,6 +10,7 @@
 #include "contract.h"
 
 #define ASH_INLINE __device__ __forceinline__
+#define ASH_DEVICE __device__
 #define ASH_UNROLL _Pragma("unroll")
 
 namespace ash::cuda {

@@ -1,8 +1,6 @@
 """The CUDA kernels' source, and the Python that drives them on a GPU, run here on CPU tensors."""
 
-import ctypes
 import platform
-import subprocess
 import sys
 from pathlib import Path
 
@@ -14,41 +12,26 @@ from adversharing.functional import attention_sum, reverse_gradient
 from adversharing.ops.attention_sum import reference
 from tests import agreement
 from tests.agreement import DTYPES, check_attention, check_recurrent, ragged_mask
+from tests.cuda_on_cpu import MOST_LAUNCHES
+from tests.ops import test_adaptation as adaptation
+from tests.ops import test_domain_losses as losses
+from tests.replay.client import CSRC, Replay, build
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")]
 HERE = Path(__file__).parent
-CSRC = HERE.parents[1] / "csrc"
-CODES = [torch.float32, torch.float64, torch.bfloat16, torch.float16, torch.int64, torch.bool]
 
 
 @pytest.fixture(scope="module", params=["address,undefined", "thread"])
 def replay(request, tmp_path_factory):
-    program = tmp_path_factory.mktemp("cuda") / "replay"
-    flags = [
-        "-std=c++20",
-        "-O1",
-        "-g1",
-        "-pthread",
-        f"-fsanitize={request.param}",
-        "-fno-sanitize-recover=all",
-    ]
-    sources = ["-x", "c++", HERE / "replay.cpp", *CSRC.glob("cuda/*.cu")]
-    subprocess.run(["c++", *flags, f"-I{HERE}", f"-I{CSRC}", *sources, "-o", program], check=True)
-    return ["setarch", platform.machine(), "-R", program]  # older sanitizers need fixed addresses
-
-
-def encode(value, buffers):
-    """An argument as replay.cpp reads it. `buffers` gathers each tensor's address and size."""
-    if value is None:
-        return "none"
-    if isinstance(value, list):
-        return " ".join([f"list {len(value)}", *(encode(item, buffers) for item in value)])
-    if not isinstance(value, torch.Tensor):
-        return f"number {int(value)}"
-    assert value.is_contiguous()
-    buffers[value.data_ptr()] = max(value.nbytes, buffers.get(value.data_ptr(), 0))
-    numbers = value.data_ptr(), CODES.index(value.dtype), value.dim(), *value.shape, *value.stride()
-    return " ".join(["tensor", *map(str, numbers)])
+    compiler = ["c++", "-std=c++20", "-O0", "-g1", "-pthread", f"-I{HERE}"]
+    compiler += [f"-fsanitize={request.param}", "-fno-sanitize-recover=all"]
+    program = build(compiler, CSRC.glob("cuda/*.cu"), tmp_path_factory.mktemp("cuda"))
+    # Older sanitizers need fixed addresses.
+    replay = Replay(
+        ["env", "TSAN_OPTIONS=halt_on_error=1", "setarch", platform.machine(), "-R", program]
+    )
+    yield replay
+    replay.close()
 
 
 @pytest.fixture(autouse=True)
@@ -58,19 +41,7 @@ def _emulated_gpu(replay, monkeypatch):
     def run(kernel, like, /, **arguments):
         if kernel in ("RecurrentPlan", "DistinctRows"):
             return real_run(kernel, like, **arguments)
-        buffers = {}
-        call = "\n".join(f"{name} {encode(value, buffers)}" for name, value in arguments.items())
-        request = f"{kernel} {CODES.index(like.dtype)} {len(buffers)}\n".encode()
-        for address, size in buffers.items():
-            request += f"{address} {size}\n".encode() + ctypes.string_at(address, size)
-        done = subprocess.run(
-            replay, input=request + call.encode(), capture_output=True, check=False, timeout=120
-        )
-        assert done.returncode == 0, done.stderr.decode()
-        offset = 0
-        for address, size in buffers.items():
-            ctypes.memmove(address, done.stdout[offset : offset + size], size)
-            offset += size
+        assert 0 <= replay.run(kernel, like, **arguments) <= MOST_LAUNCHES[kernel]
         return ran.append(kernel)
 
     monkeypatch.setattr(native, "run", run)
@@ -132,3 +103,33 @@ def test_recurrent_with_an_index():
 @pytest.mark.parametrize(("cell", "directions"), [("lstm", 2), ("gru", 1)])
 def test_recurrent_from_a_given_state(cell, directions, hidden):
     agreement.check_packed(cell, directions, [6, 5, 2], hidden, torch.float32, "cpu")
+
+
+@pytest.mark.parametrize(
+    ("counts", "dim", "dtype"), [([20, 1, 14, 3], 35, torch.float32), ([2, 0, 1], 2, torch.float64)]
+)
+@pytest.mark.parametrize(
+    ("case", "options"),
+    [(losses.mmd, {}), (losses.confused, {}), (losses.confused, {"balanced": False})],
+)
+def test_domain_losses(case, options, counts, dim, dtype):
+    fused, plain, inputs = case(counts, dim, dtype, "cpu", **options)
+    agreement.assert_agree(losses.loss_of(fused), losses.loss_of(plain), inputs)
+    agreement.assert_near(fused(*inputs)[-1], plain(*inputs)[-1], dtype)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_survey(seed):
+    adaptation.check_survey("cpu", rows=seed + 1, domains=3, seed=seed)
+
+
+@pytest.mark.parametrize(("time", "dtype"), [(0, torch.float64), (3, torch.bfloat16)])
+def test_meeting_the_task(time, dtype):
+    adaptation.check_meeting("cpu", rows=9, domains=3, seed=time, dim=35, time=time, dtype=dtype)
+
+
+@pytest.mark.parametrize(("spared", "classed"), [(True, False), (True, True), (False, True)])
+@pytest.mark.parametrize("most_compared", [4, 256])
+def test_like_with_like(monkeypatch, spared, classed, most_compared):
+    monkeypatch.setattr(adaptation.like_with_like, "_MOST_COMPARED", most_compared)
+    adaptation.check_like_with_like("cpu", spared, classed, rows=35, domains=3, seed=3, dim=34)

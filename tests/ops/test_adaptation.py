@@ -21,52 +21,68 @@ def coverage_of(domains):
     return torch.stack([rows, rows * torch.randint(2, (domains,))])
 
 
-@given(**sizes)
-def test_the_survey(backend, rows, domains, seed):
+def check_survey(device, rows, domains, seed):
     torch.manual_seed(seed)
-    arguments = torch.randint(-1, domains, (rows % 5,)), coverage_of(domains), torch.float64
-    torch.testing.assert_close(survey.survey(*arguments), survey.reference(*arguments))
+    domain, coverage = torch.randint(-1, domains, (rows % 5,)), coverage_of(domains)
+    *found, partial = survey.survey(domain.to(device), coverage.to(device), torch.float64)
+    *expected, is_partial = survey.reference(domain, coverage, torch.float64)
+    torch.testing.assert_close([part.cpu() for part in found], expected)
+    assert bool(partial) == bool(is_partial)
 
 
-@given(**sizes, dim=st.integers(1, 40), time=st.integers(0, 3), dtype=st.sampled_from(DTYPES))
-def test_meeting_the_task(backend, rows, domains, seed, dim, time, dtype):
+def check_meeting(device, rows, domains, seed, dim, time, dtype):
     torch.manual_seed(seed)
     wide, shape = torch.promote_types(dtype, torch.float32), (rows, *[time] * (time > 0), dim)
-    member = torch.eye(domains, dtype=wide)[torch.randint(domains, (rows,))]
+    member = torch.eye(domains, dtype=wide)[torch.randint(domains, (rows,))].to(device)
     ours = task_gradient.TaskState(
-        *(torch.zeros(s, dtype=wide) for s in (2, (2, domains), (7, dim)))
+        *(member.new_zeros(s) for s in (2, (2, domains), (7 + 33 * (seed % 2), dim)))
     )
     theirs = copy.deepcopy(ours)
     for strength, unit, learns in ((0, 4, True), (1, 4, True), (0, 2, True), (9, 1, False)):
-        task, sent = (strength * torch.randn(shape)).to(dtype), torch.randn(shape).to(dtype)
+        task, sent = torch.randn(2, *shape).to(device, dtype)
+        task *= strength
         task[::2] = 0
-        terms = task_gradient.BoundTerms(member, 0.5, torch.tensor(float(unit)), learns)
+        terms = task_gradient.BoundTerms(member, 0.5, member.new_full((), unit), learns)
         expected = task_gradient.reference(task, sent, theirs, terms)
         assert_near(task_gradient.meet_task(task, sent, ours, terms), expected, dtype)
         for got, want in zip(ours, theirs, strict=True):
             assert_near(got, want, wide)
 
 
-@pytest.mark.parametrize(("spared", "classed"), [(True, False), (True, True), (False, True)])
-@given(**sizes, dim=st.integers(1, 40))
-@example(rows=900, domains=2, seed=3, dim=20)
-def test_like_with_like(backend, spared, classed, rows, domains, seed, dim):
+def check_like_with_like(device, spared, classed, rows, domains, seed, dim):
     torch.manual_seed(seed)
     domain, weights = torch.randint(-1, domains, (rows,)), torch.rand(rows).double() + 0.1
-    classes = torch.randint(-1, 4, (rows,)) * 100 if classed else None
-    classes = classes.clamp(min=-1) if classed else None
-    roles = survey.survey(domain, coverage_of(domains), torch.float64).roles
-    sketch = torch.randn(5, dim).double() if spared else None
+    classes = (torch.randint(-1, 4, (rows,)) * 100).clamp(min=-1).to(device) if classed else None
+    roles = survey.reference(domain, coverage_of(domains), torch.float64).roles.to(device)
+    sketch = torch.randn(5, dim).double().to(device) if spared else None
 
     def by(function):
         def outputs(x):
-            prepared = function(Rows(x, domain, weights, classes), roles, sketch, seed % 2 == 1)
+            given = Rows(x, domain.to(device), weights.to(device), classes)
+            prepared = function(given, roles, sketch, seed % 2 == 1)
             return prepared.x, prepared.weights, *[prepared.classes] * classed
 
         return results(outputs, [x])
 
-    x = torch.randn(rows, dim).double()
+    x = torch.randn(rows, dim).double().to(device)
     torch.testing.assert_close(by(like_with_like.like_with_like), by(like_with_like.reference))
+
+
+@given(**sizes)
+def test_the_survey(backend, rows, domains, seed):
+    check_survey(backend, rows, domains, seed)
+
+
+@given(**sizes, dim=st.integers(1, 40), time=st.integers(0, 3), dtype=st.sampled_from(DTYPES))
+def test_meeting_the_task(backend, rows, domains, seed, dim, time, dtype):
+    check_meeting(backend, rows, domains, seed, dim, time, dtype)
+
+
+@pytest.mark.parametrize(("spared", "classed"), [(True, False), (True, True), (False, True)])
+@given(**sizes, dim=st.integers(1, 40))
+@example(rows=900, domains=2, seed=3, dim=20)
+def test_like_with_like(backend, spared, classed, rows, domains, seed, dim):
+    check_like_with_like(backend, spared, classed, rows, domains, seed, dim)
 
 
 @pytest.mark.parametrize("told", [False, True])

@@ -11,9 +11,9 @@ import torch._dynamo  # It must look at the machine before we change it.
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from adversharing._runtime import native, private
+from tests.cuda_on_cpu import MOST_LAUNCHES
 from tests.pretend_gpu.tensors import Factories, GpuTensor, launches, values_of
 
-CUDA_KERNELS = ("ReverseGradient", "AttentionSum", "RecurrentForward", "RecurrentBackward")
 _ANSWERS = {
     "is_available": True,
     "is_bf16_supported": True,
@@ -58,6 +58,7 @@ def start():
     torch._C._len_torch_dispatch_stack = lambda: max(0, modes() - 1)  # Ours is no tracer.
     private.ORDINARY_TYPES.add(GpuTensor)
     native._HAS_CUDA, native.kernels.why_unusable = True, lambda device: ""
+    native.kernels.cuda = dict.fromkeys(MOST_LAUNCHES)
     native.run = _on_either_device(native.run)
     Factories().__enter__()
 
@@ -80,8 +81,7 @@ def _on_either_device(run):
         tensors = [leaf for leaf in tree_leaves(arguments) if isinstance(leaf, torch.Tensor)]
         assert {tensor.device for tensor in tensors} <= {like.device}, f"{kernel} mixes devices"
         if like.is_cuda:
-            assert kernel.startswith(CUDA_KERNELS), f"{kernel} has no CUDA kernel"
-            launches[kernel] += 1
+            launches[kernel] += MOST_LAUNCHES[kernel]
         return run(kernel, values_of(like), **values_of(arguments))
 
     return checked

@@ -45,10 +45,11 @@ def _run(*arguments: Any) -> tuple[Tensor, ...]:
     x, room = rows.x.detach(), _room(*arguments)
     out, weights, classes, basis, moving = room
     sketch = None if sketch is None else sketch.to(x.dtype)
-    if x.is_cpu and len(x):
+    if len(x) and native.serves_batch(x, len(x), roles.shape[1]):
         weights.fill_(1) if rows.weights is None else weights.copy_(rows.weights)
         classes.fill_(-1) if rows.classes is None else classes.copy_(rows.classes)
-        moving.fill_(1)
+        if sketch is None:
+            moving.fill_(1)
         named = {
             "x": x.contiguous(),
             "domain": rows.domain.contiguous(),

@@ -25,13 +25,17 @@ class Survey(NamedTuple):
 
 def survey(domain: Tensor, coverage: Tensor, dtype: torch.dtype) -> Survey:
     """`domain` is `[rows]`, with -1 for none. `coverage` is that of a `TaskState`."""
-    if not (is_plain(domain, coverage) and domain.is_cpu and coverage.dtype == dtype):
+    served = is_plain(domain, coverage) and native.serves_batch(
+        domain, len(domain), coverage.shape[1]
+    )
+    if not (served and coverage.dtype == dtype):
         return reference(domain, coverage, dtype)
     member = coverage.new_empty(len(domain), coverage.shape[1])
     roles = coverage.new_empty((3, coverage.shape[1]), dtype=torch.bool)
     arguments = {"domain": domain.contiguous(), "coverage": coverage}
-    partial = native.run("Survey", coverage, **arguments, member=member, roles=roles)
-    return Survey(member, roles, roles.new_ones(()) if partial else None)
+    flag = roles.new_empty(()) if native.on_gpu(roles) else None
+    partial = native.run("Survey", coverage, **arguments, member=member, roles=roles, partial=flag)
+    return Survey(member, roles, roles.new_ones(()) if flag is None and partial else flag)
 
 
 def reference(domain: Tensor, coverage: Tensor, dtype: torch.dtype) -> Survey:

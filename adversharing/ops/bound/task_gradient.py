@@ -46,7 +46,7 @@ def meet_task(
     if not (
         member is not None
         and is_plain(task, sent, member, unit)
-        and task.is_cpu
+        and native.serves_batch(task, *member.shape)
         and task.dim() <= 3
         and not needs_gradient(task, sent)
         and native.accumulator(task.dtype) == state.sketch.dtype
@@ -54,7 +54,10 @@ def meet_task(
         return reference(task, sent, state, terms)
     allowed = None if sent is None else native.empty(sent, *sent.shape)
     gradients = {"task": task.contiguous(), "sent": sent if sent is None else sent.contiguous()}
-    numbers = {"bound": float(bound), "unit": 0 if unit is None else abs(unit.item())}
+    numbers = {
+        name: value.to(state.sketch) if isinstance(value, Tensor) else value or 0
+        for name, value in (("bound", bound), ("unit", unit))
+    }
     numbers |= {"decay": _DECAY, "roll": _ROLL, "learns": learns}
     buffers = state._asdict() | {"member": member, "allowed": allowed}
     native.run("MeetTask", task, **gradients, **numbers, **buffers)

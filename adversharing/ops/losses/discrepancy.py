@@ -48,7 +48,7 @@ def _in_groups(discrepancy: Discrepancy, x: Tensor, member: Tensor) -> Tensor:
     rows = order[places.clamp(max=batch - 1)]
     x = x.index_select(0, rows).view(groups, size, -1)
     member = (member[rows] * (places < batch)[:, None]).view(groups, size, -1)
-    if is_plain(x) and x.is_cpu:
+    if is_plain(x) and x.is_cpu:  # A GPU takes all the groups at once.
         return torch.stack(list(map(discrepancy, x.unbind(), member.unbind()))).mean()
     return torch.vmap(discrepancy)(x, member).mean()
 

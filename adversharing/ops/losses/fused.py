@@ -1,4 +1,4 @@
-"""Losses whose CPU kernel works out their gradients along with their value."""
+"""Losses whose kernel works out their gradients along with their value."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -34,11 +34,11 @@ def fused_loss(
 ) -> Outputs:
     """Runs a kernel of `csrc/domain_losses.h`. Returns its loss and the outputs in `shapes`.
 
-    The reference serves all but a first derivative of the loss on plain CPU tensors.
+    The reference serves all but a first derivative of the loss on plain tensors.
     """
     if not (
         is_plain(x, member, *parameters)
-        and x.is_cpu
+        and (x.is_cpu or (name in native.kernels.cuda and native.serves_batch(x, *member.shape)))
         and not may_be_forward_mode()
         and all(parameter.dtype == x.dtype for parameter in parameters)
     ):
@@ -80,7 +80,7 @@ class _FusedLoss(torch.autograd.Function):
         if not is_last_backward():
             return None, None, *(None if grad is None else grad * factor for grad in grads)
         ctx.grads = None
-        if factor.item() != 1:
+        if not factor.is_cpu or factor.item() != 1:
             grads = [None if grad is None else grad.mul_(factor) for grad in grads]
         return None, None, *grads
 

@@ -18,6 +18,7 @@
 #define __launch_bounds__(...)
 #define __shared__ static
 #define ASH_INLINE inline
+#define ASH_DEVICE
 #define ASH_UNROLL
 
 namespace ash::cuda {
@@ -40,16 +41,19 @@ struct Index {
 inline thread_local Index threadIdx, blockIdx;
 inline thread_local std::barrier<>*this_block, *this_warp;
 
+inline int64_t launches;
+
 inline void __syncthreads() { this_block->arrive_and_wait(); }
+inline void __syncwarp() { this_warp->arrive_and_wait(); }
 
 template <class T>
 T __shfl_xor_sync(unsigned, T value, int gap) {
-  static T offered[1024];
-  offered[threadIdx.x] = value;
+  static T offered[2][1024];  // Shuffles take turns, so that each needs only one barrier.
+  static thread_local bool turn;
+  turn = !turn;
+  offered[turn][threadIdx.x] = value;
   this_warp->arrive_and_wait();
-  const T taken = offered[threadIdx.x ^ gap];
-  this_warp->arrive_and_wait();
-  return taken;
+  return offered[turn][threadIdx.x ^ gap];
 }
 
 inline std::string why_not_loadable(void (*)(), int) { return ""; }
@@ -63,6 +67,8 @@ inline void* shared_memory() { return shared.data(); }
 template <class Kernel>
 void launch(void (*function)(Kernel), int64_t blocks, int threads, Stream, const Kernel& p,
             int shared_bytes = 0) {
+  if (blocks == 0) return;
+  ++launches;
   shared = std::vector<char>(shared_bytes, -1);
   std::barrier<> block(threads), between_blocks(threads);
   std::deque<std::barrier<>> warps;
