@@ -42,9 +42,9 @@ def train(
     method: Annotated[
         str | None,
         Option(
-            help="How the second stage brings in the small languages. joint (the default) trains on all "
-            "languages together; fine-tune on the small ones alone; wgan is joint with a critic "
-            "that makes the languages look alike; source-only skips the stage."
+            help="How the second stage brings in the small languages. joint (the default) "
+            "trains on all languages together; fine-tune on the small ones alone; wgan is joint "
+            "with a critic that makes the languages look alike; source-only skips the stage."
         ),
     ] = None,
     sources: Annotated[

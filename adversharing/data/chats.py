@@ -61,7 +61,7 @@ class ChatLayout:
     """How to read conversations."""
 
     language: str | None = None
-    """That of documents which name none, or `auto` to detect each one's."""
+    """The language of documents that name none, or `auto` to detect each one's."""
     columns: Mapping[str, str] = field(default_factory=dict)
     """A table's names for `conversation`, `language`, `speaker`, `addressee`, `text` and `time`."""
     encoding: str = "utf-8"

@@ -20,14 +20,14 @@ class ProbeResult:
     """Accuracies are balanced: the mean of each domain's recall, from 0 to 1."""
 
     accuracy: float
-    """That of the strongest classifier."""
+    """The accuracy of the strongest classifier."""
     chance: float
     interval: tuple[float, float]
-    """95% around `accuracy`."""
+    """The 95% confidence interval around `accuracy`."""
     linear: float
-    """That of logistic regression."""
+    """The accuracy of logistic regression."""
     nonlinear: float
-    """That of an MLP or of boosted trees, whichever is higher."""
+    """The accuracy of an MLP or of boosted trees, whichever is higher."""
     a_distances: dict[tuple[Any, Any], float]
     """For each pair of domains, `2 (1 - 2 error)`: 0 if they look alike, 2 if always told apart."""
 

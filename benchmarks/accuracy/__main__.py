@@ -7,12 +7,13 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.accuracy import chat, intent
+from benchmarks.accuracy import chat, few_labels, intent
 from benchmarks.accuracy.records import RECORDS, read_records
 from benchmarks.machine import processor
 
 EXPERIMENTS = {
     "intent": intent.defaults,
+    "xsid": few_labels.xsid,
     "pretrained": intent.pretrained,
     "intent-paper": intent.paper,
     "table-3": intent.table_3,

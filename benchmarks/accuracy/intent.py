@@ -44,6 +44,7 @@ def _run(data: Path, seed: int, **changes: Any) -> Record:
     return {
         "macro": percent(scores.macro),
         "cells": {f"{c.language} {c.task}": percent(c.accuracy) for c in scores.cells},
+        "calibration_error": round(scores.calibration_error, 3),
         "probe": percent(probe(vectors, [row.language for row in own]).accuracy),
     }
 
@@ -73,13 +74,11 @@ def defaults(data: Path, seed: int) -> Runs:
         "default": run,
         "no adversary": partial(run, language_adversary=0),
         "nothing shared": partial(run, condition=1),
-        "a tenth of the weight": partial(run, language_adversary=0.1),
-        "ten times the weight": partial(run, language_adversary=10),
     } | ({} if seed else {"TF-IDF and an SVM per cell": partial(_svm, data)})
 
 
 def pretrained(data: Path, seed: int) -> Runs:
-    return {"pretrained encoder": partial(_run, data, seed, encoder=ENCODER)}
+    return {"pretrained encoder": partial(_run, data, seed, encoder=ENCODER, align="distributions")}
 
 
 def paper(data: Path, seed: int) -> Runs:

@@ -60,6 +60,15 @@ def _intent_cells() -> Rows:
         yield [keys[-1], _mean(ours), *(_gain(ours, _column(runs[n], *keys)) for n in others)]
 
 
+def _few_labels() -> Rows:
+    languages = ["da", "de", "it"]
+    yield ["trained on", "en", *languages, "mean of the three", "worst seed"]
+    for name, records in _runs("xsid").items():
+        scores = [_column(records, "cells", language) for language in ("en", *languages)]
+        means = np.mean(scores[1:], 0)
+        yield [name, *(f"{np.mean(own):.1f}" for own in scores), _mean(means), f"{min(means):.1f}"]
+
+
 def _table_3() -> Rows:
     parts = ["share_tasks", "share_languages", "task_adversary", "language_adversary"]
     yield ["#", *(part.replace("_", " ") for part in parts), "macro accuracy", "language probe"]
@@ -101,6 +110,7 @@ def _table_2(candidates: int) -> Rows:
 TABLES: dict[str, Callable[[], Iterable[list[str]]]] = {
     "intent": _intent,
     "intent-cells": _intent_cells,
+    "few-labels": _few_labels,
     "table-3": _table_3,
     "chat": _chat,
     "table-2": partial(_table_2, 2),

@@ -150,13 +150,10 @@ def test_users_text_stays_text(tmp_path, capsys):
 
 
 def test_nan_stops_the_run_and_keeps_the_best_model(tmp_path, monkeypatch):
-    passes = IntentStage.passes
+    def failing(loss):
+        (loss * (torch.nan if (tmp_path / "config.json").exists() else 1)).backward()
 
-    def failing(*arguments):
-        for loss, metrics in passes(*arguments):
-            yield loss * (torch.nan if (tmp_path / "config.json").exists() else 1), metrics
-
-    monkeypatch.setattr(IntentStage, "passes", failing)
+    monkeypatch.setattr("adversharing.training.loop.backward", failing)
     with pytest.raises(TrainingError, match=r"became nan .* epoch 2.*best model so far is in"):
         train_intent(out=tmp_path)
     assert 0 < intent.load(tmp_path).predict("hello", "en", "act").probability < 1

@@ -38,7 +38,7 @@ class Confusion(nn.Module):
 
 
 class OwnConfusion(nn.Module):
-    """The same with the caller's network."""
+    """Domain confusion with the caller's network in place of the MLP."""
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()

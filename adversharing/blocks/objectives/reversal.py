@@ -34,7 +34,7 @@ class Reversal(nn.Module):
 
 
 class OwnReversal(nn.Module):
-    """The same with the caller's network, which reads a sequence's mean."""
+    """Gradient reversal with the caller's network, which reads a sequence's mean."""
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()

@@ -24,8 +24,8 @@ def like_with_like(rows: Rows, roles: Tensor, sketch: Tensor | None, apart: bool
 
     Args:
         rows: A batch. If it has classes, the domains are matched within each.
-        roles: Those of a `Survey`.
-        sketch: That of a `TaskState`, if the task is to be spared.
+        roles: The domains' `Survey.roles`.
+        sketch: The `TaskState.sketch` of the task's gradients, if the task is to be spared.
         apart: Whether to move the classes apart, for an objective that does not read them.
     """
     x, weights, classes, *_ = _prepare(*rows, roles, sketch, apart)

@@ -32,7 +32,7 @@ class Recipe(NamedTuple):
     drift: float = 8.0
     """How many times a mix could be replaced by the model's own guesses in a whole run."""
     early_drift: float = 160.0
-    """The same before the domain's start."""
+    """What `drift` is before the domain's start."""
     first_share: float = 0.1
     """The share of each class's guesses that is trained on. It grows to `last_share`."""
     growth: float = 2.0
