@@ -5,10 +5,12 @@ nav:
   - adaptation.md
   - blocks.md
   - objectives.md
+  - recurrent.md
   - examples.md
   - intent.md
   - chat.md
   - training.md
+  - gpu.md
   - formats.md
   - data.md
   - adaptation-results.md

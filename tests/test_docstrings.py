@@ -2,12 +2,14 @@
 
 import doctest
 import importlib
+import inspect
 from pathlib import Path
 
 import pytest
 import torch
 
 import adversharing as ash
+from adversharing import chat, estimators, intent
 
 ROOT = Path(ash.__file__).parents[1]
 MODULES = [
@@ -17,9 +19,19 @@ MODULES = [
 ]
 
 
+@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", MODULES)
 def test_a_module_s_examples(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"ash": ash, "torch": torch}
     failed, attempted = doctest.testmod(importlib.import_module(name), globs=names)
     assert attempted > failed == 0
+
+
+@pytest.mark.parametrize("package", [ash, ash.functional, ash.nn, estimators, intent, chat])
+def test_whatever_users_call_has_an_example(package):
+    results = {"AdaptationCheck", "MixChange", "ProbeResult", "IntentScores", "ChatScores"}
+    for name in set(package.__all__) - results:
+        public = getattr(package, name)
+        is_result = isinstance(public, type) and issubclass(public, tuple)
+        assert is_result or inspect.ismodule(public) or ">>>" in public.__doc__, name

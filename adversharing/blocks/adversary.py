@@ -57,7 +57,15 @@ class Views(NamedTuple):
 
 
 class Adversary(nn.Module):
-    """A block whose loss trains itself to tell domains apart, and the encoder to hide them."""
+    """A block whose loss trains itself to tell domains apart, and the encoder to hide them.
+
+    It is the base of `DomainAdversary` and `WassersteinCritic`, which describe its arguments.
+
+    Example:
+        >>> blocks = ash.DomainAdversary(8, 2), ash.WassersteinCritic(8, 2)
+        >>> [isinstance(block, ash.Adversary) for block in blocks]
+        [True, True]
+    """
 
     reads_classes = False  # whether all of its objectives take `condition` into account themselves
 

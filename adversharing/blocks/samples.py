@@ -16,6 +16,12 @@ class Samples:
 
     An objective that reads `pooled()` and weighs samples by `weighted()`, `mean` or
     `cross_entropy` gets the block's protection of the task, and `condition=`, with no more work.
+
+    Example:
+        >>> member = torch.tensor([[1.0, 0], [1, 0], [0, 1]])
+        >>> samples = ash.Samples(torch.randn(3, 8), None, member, None, 1.0, balanced=True)
+        >>> samples.weights()
+        tensor([0.2500, 0.2500, 0.5000])
     """
 
     features: Tensor

@@ -26,7 +26,7 @@ class Judgement(NamedTuple):
 
 
 class GridOutput(NamedTuple):
-    """Features are in the batch's order."""
+    """What a `SharedEncoderGrid` returns. Its features are in the batch's order."""
 
     features: Tensor
     """The columns' output."""

@@ -33,7 +33,10 @@ class LanguageScore:
 
 @dataclass(frozen=True)
 class ChatScores:
-    """Both heuristics pick the response with the highest TF-IDF cosine to the context's lines."""
+    """What `evaluate` returns: each language's scores, beside chance and two heuristics.
+
+    Both heuristics pick the response with the highest TF-IDF cosine to the context's lines.
+    """
 
     cells: list[LanguageScore]
     candidates: int
@@ -63,7 +66,8 @@ class ChatScores:
                 "macro", sum(c.samples for c in self.cells), {n: self.macro_of(n) for n in SYSTEMS}
             )
         header = ["language", "samples", "system", "ADR-RES", "ADR", "RES"]
-        return Table(f"{title} with {self.candidates} candidates", header, listed)
+        note = "How often the addressee (ADR), the response (RES) and both (ADR-RES) were right."
+        return Table(f"{title} with {self.candidates} candidates", header, listed, note=note)
 
     def to_json(self) -> dict[str, Any]:
         def described(systems: dict[str, Accuracies]) -> dict[str, Any]:

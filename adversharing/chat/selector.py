@@ -30,7 +30,16 @@ from adversharing.training.workers import Device, Workers, chosen_device
 
 
 class ChatSelector(folder.Savable):
-    """Picks whom to address and what to say. Get one from `chat.train` or `chat.load`."""
+    """Picks whom to address and what to say. Get one from `chat.train` or `chat.load`.
+
+    Example:
+        >>> from adversharing import chat, demo_data
+        >>> chats = demo_data.chats("train", 4)
+        >>> model = chat.train(chats, method="source-only", epochs=1, quiet=True)
+        >>> context = [{"speaker": "user1", "text": "my wifi is slow"}]
+        >>> model.predict(context, "user2", ["which card?", "hello"], language="en").addressee
+        'user1'
+    """
 
     kind = "chat"
 
@@ -173,7 +182,20 @@ class ChatSelector(folder.Savable):
 
 
 def load(path: str | os.PathLike[str], *, device: Device = None) -> ChatSelector:
-    """Opens a saved model, on a GPU if there is one. No code in the folder is run."""
+    """Opens a saved model. No code in the folder is run.
+
+    Args:
+        path: The folder that `train` or `save` wrote.
+        device: By default a GPU if there is one.
+
+    Example:
+        >>> from adversharing import chat, demo_data
+        >>> chats = demo_data.chats("train", 4)
+        >>> model = chat.train(chats, method="source-only", epochs=1, quiet=True)
+        >>> model.save("model")
+        >>> chat.load("model").languages
+        ['en', 'ja']
+    """
     config, words, weights = folder.load(Path(path), "chat")
     with folder.blaming(Path(path)):
         settings = ChatSettings.model_validate(config["settings"])

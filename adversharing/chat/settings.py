@@ -14,7 +14,15 @@ Method = Literal["source-only", "fine-tune", "joint", "wgan"]
 
 
 class ChatSettings(TrainingSettings, ChatArchitecture):
-    """Everything that decides which chat model comes out. `batch_size` is per language."""
+    """Everything that decides which chat model comes out. `train` takes each as a keyword.
+
+    `batch_size` counts the samples of each language.
+
+    Example:
+        >>> from adversharing import chat
+        >>> chat.ChatSettings(context=5).context
+        5
+    """
 
     method: Method = "joint"
     """How the second stage brings in the target languages. With one language there is none."""

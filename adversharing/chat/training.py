@@ -67,6 +67,13 @@ def train(
         device: By default a GPU if there is one.
         quiet: Whether to show nothing.
         **changes: Any of `ChatSettings`.
+
+    Example:
+        >>> from adversharing import chat, demo_data
+        >>> chats = demo_data.chats("train", 4)
+        >>> model = chat.train(chats, method="source-only", epochs=1, quiet=True)
+        >>> model.languages
+        ['en', 'ja']
     """
     if start is not None:
         start = start if isinstance(start, ChatSelector) else load(start, device="cpu")

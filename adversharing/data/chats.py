@@ -58,7 +58,13 @@ class Document:
 
 @dataclass(frozen=True)
 class ChatLayout:
-    """How to read conversations."""
+    """How to read conversations.
+
+    Example:
+        >>> from adversharing import chat
+        >>> chat.ChatLayout("en", {"speaker": "user"}).language
+        'en'
+    """
 
     language: str | None = None
     """The language of documents that name none, or `auto` to detect each one's."""

@@ -22,7 +22,15 @@ _PARTITIONS = {
 
 @dataclass(frozen=True)
 class Layout:
-    """How to read a table of utterances. Column names match in any letter case."""
+    """How to read a table of utterances. Column names match in any letter case.
+
+    Example:
+        >>> from adversharing import intent
+        >>> layout = intent.Layout(label_columns=["topic", "act"])  # a column for each task
+        >>> rows = [{"text": f"{w} {i}", "topic": w, "act": w} for w in "ab" for i in range(9)]
+        >>> sorted(intent.train(rows, layout=layout, epochs=1, quiet=True).labels)
+        ['act', 'topic']
+    """
 
     text_column: str | None = None
     """By default `text`, `utt` or `utterance`."""

@@ -17,7 +17,7 @@ FEWEST = 10  # samples of each domain
 
 @dataclass(frozen=True)
 class ProbeResult:
-    """Accuracies are balanced: the mean of each domain's recall, from 0 to 1."""
+    """What `probe` found. Each accuracy is the mean of the domains' recalls, from 0 to 1."""
 
     accuracy: float
     """The accuracy of the strongest classifier."""

@@ -45,6 +45,15 @@ class IntentClassifier(folder.Savable):
     Attributes:
         cells: The (language, task) pairs that it was trained on.
         labels: The labels of each task.
+
+    Example:
+        >>> from adversharing import intent
+        >>> rows = [{"text": f"{w} {i}", "label": w} for w in ("yes", "no") for i in range(9)]
+        >>> model = intent.train(rows, min_steps=40, quiet=True)
+        >>> [prediction.label for prediction in model.predict(["yes", "no"])]
+        ['yes', 'no']
+        >>> model.evaluate(rows).macro
+        1.0
     """
 
     kind = "intent"
@@ -266,6 +275,14 @@ def load(path: str | os.PathLike[str], *, device: Device = None) -> IntentClassi
     Args:
         path: The folder that `train` or `save` wrote.
         device: By default a GPU if there is one.
+
+    Example:
+        >>> from adversharing import intent
+        >>> rows = [{"text": f"{w} {i}", "label": w} for w in ("yes", "no") for i in range(9)]
+        >>> model = intent.train(rows, min_steps=40, quiet=True)
+        >>> model.save("model")
+        >>> intent.load("model").predict("yes").label
+        'yes'
     """
     config, words, weights = folder.load(Path(path), "intent")
     with folder.blaming(Path(path)), torch.random.fork_rng([]):

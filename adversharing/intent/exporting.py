@@ -54,6 +54,14 @@ class CellModel(nn.Module):
         classifier: A trained model.
         language: Needed only if the model has an encoder for each.
         task: Needed if the model has several.
+
+    Example:
+        >>> from adversharing import intent
+        >>> rows = [{"text": f"{w} {i}", "label": w} for w in ("yes", "no") for i in range(9)]
+        >>> model = intent.train(rows, min_steps=40, quiet=True)
+        >>> cell = intent.CellModel(model)
+        >>> cell(*cell.inputs(["yes please", "no"])).shape
+        torch.Size([2, 2])
     """
 
     def __init__(
@@ -96,6 +104,15 @@ def export(classifier: IntentClassifier, out: str | os.PathLike[str]) -> None:
     Args:
         classifier: A trained model.
         out: A folder that is new or empty.
+
+    Example:
+        >>> from adversharing import intent
+        >>> rows = [{"text": f"{w} {i}", "label": w} for w in ("yes", "no") for i in range(9)]
+        >>> model = intent.train(rows, min_steps=40, quiet=True)
+        >>> intent.export(model, "served")
+        >>> import os
+        >>> "server.py" in os.listdir("served/intent_model")
+        True
     """
     out = Path(out).resolve()
     if out.exists() and (not out.is_dir() or any(out.iterdir())):

@@ -96,9 +96,10 @@ def write_intent_report(
         "What the encoders still show",
         ["encoder", "guessed", "adversary", "probe", "95% interval", "chance"],
         rows,
-        note="Balanced accuracies. The adversary's is on training batches, and can be low merely "
-        "because the encoder outruns it. The probe is fitted afresh, on dev rows and unlabelled "
-        "ones: trust that one.",
+        note="How well the language or task can still be guessed from an encoder's output; the "
+        "nearer to chance, the more is shared. The adversary guesses during training, and can do "
+        "badly merely because the encoder outruns it. The probe is a fresh classifier, fitted on "
+        "dev rows and unlabelled ones: trust that one.",
     )
     tables = scores.table("Dev accuracy"), _predicted_mixes(classifier, sampled, train_rows), hiding
     write_report(

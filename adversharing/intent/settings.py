@@ -11,7 +11,13 @@ from adversharing.training.settings import TrainingSettings
 
 
 class IntentSettings(TrainingSettings, IntentArchitecture):
-    """Everything that decides which intent model comes out."""
+    """Everything that decides which intent model comes out. `train` takes each as a keyword.
+
+    Example:
+        >>> from adversharing import intent
+        >>> intent.IntentSettings(hidden_size=32).hidden_size
+        32
+    """
 
     features: Literal["ngrams", "words"] = "ngrams"
     """A token is its character n-grams plus its pair with the word before, or only the word."""

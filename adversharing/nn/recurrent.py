@@ -121,7 +121,7 @@ class Fused(nn.RNNBase):
                 keep = draw_keep(x, self.recurrent_dropout, *shape)
             own = parameters[4 * first : 4 * end]
             # The backward pass may keep them, and callers often reset their states in place.
-            start = State(*(native.widened(state[first:end]).clone() for state in states))
+            start = State(*[native.widened(state[first:end]).clone() for state in states])
             x, final = packed_recurrent(self._cell, x, sizes, own, start, keep)
             finals.append([state for state in final if state is not None])
         if self.num_layers == 1:

@@ -31,7 +31,13 @@ def _ratios() -> Iterator[list[str]]:
     for line in summarise(_rows()):
         ratios = (f"{ratio:.2f}×" for ratio in (line.usual, line.mean, min(line.ratios)))
         floor = f"{line.floor:.0%}" if line.floor else ""
-        yield [line.work, str(len(line.ratios)), *ratios, f"{line.memory:.2f}", floor]
+        yield [
+            line.work,
+            str(len(line.ratios)),
+            *ratios,
+            f"{line.memory:.2f}" if line.memory else "",
+            floor,
+        ]
 
 
 def _paths() -> Iterator[list[str]]:

@@ -16,7 +16,7 @@ class Summary(NamedTuple):
     """For each shape, the fastest other contender's time over ours."""
     usual: float
     """The geometric mean against the usual plain PyTorch alone."""
-    memory: float
+    memory: float | None
     """Our peak over that of the fastest other contender."""
     floor: float | None
 
@@ -27,7 +27,8 @@ class Summary(NamedTuple):
     def __str__(self) -> str:
         return (
             f"{self.work}: {self.mean:.2f}x the fastest (worst {min(self.ratios):.2f}x), "
-            f"{self.usual:.2f}x the usual, {self.memory:.2f} of the memory"
+            f"{self.usual:.2f}x the usual"
+            + (f", {self.memory:.2f} of the memory" if self.memory else "")
             + (f", {self.floor:.0%} of the floor" if self.floor else "")
         )
 
@@ -49,9 +50,16 @@ def summarise(rows: Iterable[Mapping[str, Any]]) -> Iterator[Summary]:
                 common = [time(r) for name, r in others.items() if not name.startswith(_UNUSUAL)]
                 ratios.append(time(best) / time(ours))
                 usual.append(min(common) / time(ours))
-                memory.append(float(ours["peak_mb"]) / float(best["peak_mb"]))
+                if float(best["peak_mb"]):  # torch cannot see what ONNX Runtime allocates.
+                    memory.append(float(ours["peak_mb"]) / float(best["peak_mb"]))
                 if ours["share_of_floor"]:
                     floors.append(max(float(ours["share_of_floor"]), 0.01))
         if ratios:
             floor = geometric_mean(floors) if floors else None
-            yield Summary(work, ratios, geometric_mean(usual), geometric_mean(memory), floor)
+            yield Summary(
+                work,
+                ratios,
+                geometric_mean(usual),
+                geometric_mean(memory) if memory else None,
+                floor,
+            )

@@ -25,11 +25,14 @@ class StepProduct {
         right_(packs_ * RightBlock<Word>::space(weight.rows, weight.columns)),
         packed_(weight, depth_, {0, packs_ * weight.columns}, right_.data) {}
 
-  void operator()(A* from, int64_t from_pitch, A* to, int64_t to_pitch, int64_t rows) const {
+  void operator()(A* from, int64_t from_pitch, A* to, int64_t to_pitch, int64_t rows) {
     const Matrix a{from, kDType<A>, rows, depth_.size, from_pitch};
     Target<A> target;
     for (int64_t i = 0; i < rows; ++i) target.rows[i] = to + i * to_pitch;
-    if (packs_) return multiply({a, {0, rows}, depth_, left_.data}, packed_, target);
+    // Weights that overflow the cache are read to and fro, so that a call starts on those still
+    // there.
+    returning_ = !returning_;
+    if (packs_) return multiply({a, {0, rows}, depth_, left_.data}, packed_, target, returning_);
     multiply_unpacked<A>({a, {0, rows}, depth_, nullptr}, weight_, depth_, {0, weight_.columns},
                          target);
   }
@@ -37,7 +40,7 @@ class StepProduct {
  private:
   Matrix weight_;
   Range depth_;
-  bool packs_;
+  bool packs_, returning_ = false;
   Buffer<A> left_, right_;
   RightBlock<Word> packed_;
 };
@@ -51,8 +54,8 @@ void scan_share(const Kernel p, int64_t direction, int64_t first, int64_t stride
   const int64_t H = p.hidden, G = Cell::kGates * H, steps = p.lengths[0];
   const int64_t own_rows = ceil_div(p.batch - first, stride);
   const Matrix& weight = p.weights[direction];
-  const StepProduct<WordOf<T>> multiply(kForward ? weight.flipped() : weight,
-                                        p.count - (p.start_hidden ? 0 : p.offsets[1]));
+  StepProduct<WordOf<T>> multiply(kForward ? weight.flipped() : weight,
+                                  p.count - (p.start_hidden ? 0 : p.offsets[1]));
   const int64_t size = own_rows * 2 * H + std::min(own_rows, kBlockRows) * G;
   const Buffer<A> memory(size);
   std::fill_n(memory.data, size, A(0));

@@ -74,12 +74,13 @@ ASH_INLINE void multiply_fitting(int64_t height, const LeftBlock<Word>& a, int64
 }
 
 template <class Word, class A>
-void multiply(const LeftBlock<Word>& a, const RightBlock<Word>& b, const Target<A>& c) {
+void multiply(const LeftBlock<Word>& a, const RightBlock<Word>& b, const Target<A>& c,
+              bool last_panel_first = false) {
   // Even tiles: a lone last row would stream a whole panel for a sixth of the arithmetic.
   const int count = a.count, tiles = ceil_div(count, kTileRows);
   const int height = count / tiles, taller = count % tiles;
   for (int64_t i = 0; i < b.panels; ++i) {
-    const Range panel = b.panel(i);
+    const Range panel = b.panel(last_panel_first ? b.panels - 1 - i : i);
     for (int tile = 0, top = 0; tile < tiles; top += height + (tile++ < taller)) {
       multiply_fitting<kTileRows, kTileVectors>(height + (tile < taller), a, top, b, panel, c);
     }

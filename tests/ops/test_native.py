@@ -1,13 +1,18 @@
+import copy
+import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
 
 import adversharing as ash
+from adversharing._runtime import private
 from adversharing.functional import attention_sum, reverse_gradient
 from tests.agreement import attention_inputs, ragged_mask, results
+from tests.blocks import zoo
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -44,6 +49,21 @@ def step(mask, scale):
 
 
 @needs_gpu
+@pytest.mark.parametrize("name", ["confusion+mmd", "penalty", "AdaptiveHead"])
+def test_an_adversary_can_be_captured_in_a_cuda_graph(name):
+    model, (x, *rest) = zoo.Caller(name).cuda(), zoo.inputs(device="cuda")
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    with torch.cuda.stream(stream):
+        zoo.loss_and_gradients(model, [], x, *rest)
+    with torch.cuda.graph(graph, stream=stream):
+        captured = zoo.loss_and_gradients(model, [], x, *rest)
+    x.data.normal_()
+    twin = copy.deepcopy(model)
+    graph.replay()
+    torch.testing.assert_close(captured, zoo.loss_and_gradients(twin, [], x, *rest))
+
+
+@needs_gpu
 @pytest.mark.parametrize("key_dim", [None, 32])
 def test_a_cuda_graph_on_a_side_stream_of_the_last_gpu(key_dim):
     device, mask = torch.device("cuda", torch.cuda.device_count() - 1), ragged_mask(4, 70)
@@ -63,3 +83,33 @@ def test_a_cuda_graph_on_a_side_stream_of_the_last_gpu(key_dim):
         inputs[0].mul_(2), scale.fill_(3)
         graph.replay()
     torch.testing.assert_close(captured, results(function, inputs))
+
+
+def test_private_calls_are_made_only_on_a_tested_torch_that_has_them_all(monkeypatch):
+    monkeypatch.setattr(torch, "__version__", "2.12.1+cu130")
+    assert private.is_known(torch)
+    monkeypatch.setattr(torch, "__version__", "2.130.0")
+    assert not private.is_known(torch)
+    monkeypatch.setattr(torch, "__version__", "2.12.1")
+    monkeypatch.delattr(torch._C, "_is_tracing")
+    assert not private.is_known(torch)
+
+
+def test_no_other_file_names_anything_private_in_torch():
+    for path in Path(ash.__file__).parent.rglob("*.py"):
+        found = re.findall(
+            r"\b(?:torch|nn|forward_ad)[\w.]*\._[a-zA-Z]\w*", path.read_text("utf-8")
+        )
+        assert bool(found) == (path.name == "private.py"), (path, found)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs GNU OpenMP")
+@pytest.mark.parametrize(
+    ("arguments", "limited"),
+    [(["-m", "adversharing", "--version"], True), (["-c", "import adversharing"], False)],
+)
+def test_only_the_command_limits_how_long_idle_threads_spin(monkeypatch, arguments, limited):
+    monkeypatch.delenv("OMP_WAIT_POLICY", raising=False)
+    monkeypatch.setenv("OMP_DISPLAY_ENV", "verbose")
+    said = subprocess.run([sys.executable, *arguments], capture_output=True, text=True).stderr
+    assert (int(re.findall(r"GOMP_SPINCOUNT = '(\d+)'", said)[0]) < 100_000) == limited

@@ -125,8 +125,8 @@ def test_the_intent_trainer(steps, tmp_path, options):
     intent.train(
         UTTERANCES, layout=LAYOUT, out=tmp_path, epochs=1, batch_size=100, quiet=True, **options
     )
-    print(steps[-1])
     assert steps[-1][0].total() == 1, steps[-1]
+    assert options or steps[-1][1] <= 620
     model = intent.load(tmp_path)
     assert model.device == DEVICE
     on_cpu = intent.load(tmp_path, device="cpu").predict(["hello there", ""], "en", "act")
@@ -141,8 +141,8 @@ def test_the_chat_trainer(steps, tmp_path, options):
     options |= {"sources": ["en"], "epochs": 1, "transfer_epochs": 1, "batch_size": 8}
     train, dev = demo_data.chats("train", 4), demo_data.chats("dev", 1)
     chat.train(train, dev=dev, out=tmp_path, quiet=True, **options)
-    print(steps[-1])
     assert steps[-1][0].total() == 1, steps[-1]
+    assert options or steps[-1][1] <= 250
     model, context = chat.load(tmp_path), [{"speaker": "a", "text": "hi"}]
     assert model.device == DEVICE
     assert model.predict(context, "b", ["x", "y"], language="en").addressee == "a"

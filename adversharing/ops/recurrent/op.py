@@ -103,7 +103,7 @@ def packed_recurrent(
     Returns:
         `[tokens, directions * hidden]`, and the final state in at least fp32.
     """
-    if not (is_eager(x, *parameters) and native.serves(x)):
+    if not (is_eager(x) and native.serves(x)):
         return packed_reference(cell, x, sizes, parameters, start, keep)
     dtype = autocast_dtype(x, parameters[0]) or x.dtype
     return fused_scan(cell, x, parameters, start, Layout(sizes=sizes), keep, dtype, True, True)
