@@ -57,7 +57,13 @@ def arm(session: nox.Session) -> None:
 @nox.session
 def public_api(session: nox.Session) -> None:
     """The ops and blocks on the path that an untested torch takes, with no private call."""
-    parts = ["ops", "blocks/test_adversary.py", "blocks/test_loops.py", "test_nn.py"]
+    parts = [
+        "ops",
+        "blocks/test_adversary.py",
+        "blocks/test_loops.py",
+        "test_nn.py",
+        "integration/test_transforms.py",
+    ]
     options = [*(f"tests/{part}" for part in parts), "-k", "not (avx or blas)", "-n", "auto"]
     python(session, "pytest", "-q", *options, ADVERSHARING_PUBLIC_API="1", OMP_NUM_THREADS="1")
 

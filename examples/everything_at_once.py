@@ -24,17 +24,15 @@ class Model(nn.Module):
         self.encoder = nn.Sequential(nn.Linear(8, 32), nn.GELU(), nn.Linear(32, 32))
         self.heads = nn.Linear(32, 2 * 3)
         self.adversary = ash.DomainAdversary(32, LANGUAGES, scale=ash.Ramp(100))  # +
-        self.critic = ash.WassersteinCritic(32, LANGUAGES)  # +
 
     def forward(self, x: Tensor, mask: Tensor, cell: Tensor, label: Tensor) -> Tensor:
         (language, task), h = cell.unbind(1), self.encoder(x)
         guessed = self.adversary(h, language, mask)  # +
-        measured = self.critic(guessed.features, language, mask)  # +
-        h = measured.features  # +
+        h = guessed.features  # +
         logits = self.heads((h * mask[..., None]).sum(1) / mask.sum(1, keepdim=True))
         logits = torch.where(task[:, None] == 0, *logits.chunk(2, 1))
         loss = nn.functional.cross_entropy(logits, label)
-        loss = loss + guessed.loss + measured.loss  # +
+        loss = loss + guessed.loss  # +
         return loss
 
 

@@ -2,7 +2,7 @@ import hypothesis
 import pytest
 import torch
 
-from adversharing._runtime import native, products
+from adversharing._runtime import native, private, products
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -16,6 +16,11 @@ hypothesis.settings.load_profile("seeded")
 torch.backends.cudnn.allow_tf32 = False
 
 GPUS = ["cuda"] * torch.cuda.is_available()
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("shortcut") and not private.IN_USE:
+        pytest.skip("this torch is used through its public API alone")
 
 
 @pytest.fixture(autouse=True)

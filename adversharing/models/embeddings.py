@@ -12,7 +12,7 @@ class SparseTable(nn.Embedding):
     """A table to be read with distinct ids. On the CPU its gradient holds only those rows."""
 
     def __init__(self, rows: Tensor, *, frozen: bool = False) -> None:
-        super().__init__(*rows.shape, device="meta")
+        super().__init__(rows.shape[0], rows.shape[1], device="meta")
         self.weight = nn.Parameter(rows, requires_grad=not frozen)
 
     @property

@@ -256,18 +256,7 @@ class IntentModel(nn.Module):
         tokens = embed_bags(self.table, bags)
         if nudge is not None:
             tokens = tokens + nudge * text_norms(tokens.detach(), bags.mask)
-        x = pad(self.dropout(tokens), bags.mask)
-        return self.classify(x, bags.mask, row, column, labels, clean)
-
-    def classify(
-        self,
-        x: Tensor,
-        mask: Tensor,
-        row: Tensor,
-        column: Tensor,
-        labels: Tensor | None,
-        clean: Sequence[Tensor] | None = None,
-    ) -> IntentOutput:
+        x, mask = pad(self.dropout(tokens), bags.mask), bags.mask
         condition = labels if self.is_conditional else None
         grid = self.grid(x, row, column, mask, condition=condition, judge=self.training)
         features = grid.features

@@ -32,10 +32,11 @@ def fuse(model: M) -> M:
     if not isinstance(model, nn.Module):
         raise TypeError(f"model is a {type(model).__name__}; expected a torch.nn.Module")
     for layer in model.modules():
-        for original in _FUSED:
-            inherits = isinstance(layer, original) and type(layer).forward is original.forward
+        kind: Any = type(layer)
+        for original in (nn.LSTM, nn.GRU):
+            inherits = isinstance(layer, original) and kind.forward is original.forward
             if inherits and not is_parametrized(layer):
-                layer.__class__ = _fused_class(type(layer))
+                layer.__class__ = _fused_class(kind)
     return model
 
 

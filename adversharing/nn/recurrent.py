@@ -52,6 +52,7 @@ class Fused(nn.RNNBase):
         if states:
             states = [state if shape else state[:, None] for state in states]
             states = _in_order(states, input.sorted_indices) if packed else states
+        output: Any
         output, final = self._layers(x.flatten(0, -2), sizes, parameters, states)
         if output.dtype != dtype or final[0].dtype != dtype:
             output, final = output.to(dtype), [state.to(dtype) for state in final]
@@ -134,7 +135,7 @@ class Fused(nn.RNNBase):
 
     def __prepare_scriptable__(self) -> nn.Module:
         """TorchScript gets torch's own layer, on the same parameters."""
-        plain = copy.copy(self)
+        plain: nn.Module = copy.copy(self)
         plain.__class__ = self._original
         return plain
 

@@ -102,9 +102,6 @@ METHODS: dict[str, Fit] = {
     "AdaptiveHead, told the mix": partial(_head, True, False),
     "DomainAdversary": _block(ash.DomainAdversary),
     "WassersteinCritic": _block(ash.WassersteinCritic),
-    "DomainAdversary, matching distributions": _block(
-        partial(ash.DomainAdversary, align="distributions")
-    ),
     **{f"skada {name}": partial(_peer, name) for name in ("DANN", "CDAN", "DeepCORAL", "MCC")},
     "logistic regression": _logistic,
 }

@@ -12,7 +12,7 @@ from benchmarks.manual.charts import save_chart
 
 RESULTS = Path(__file__).parents[1] / "results"
 Rows = Iterator[list[str]]
-_BY_SETTING = ("AdaptiveHead", "AdaptiveClassifier", "DomainAdversary", "WassersteinCritic")
+_BY_SETTING = ("AdaptiveClassifier", "AdaptiveHead", "DomainAdversary", "WassersteinCritic")
 
 
 def _read(name: str, **wanted: str) -> list[dict[str, str]]:
@@ -69,8 +69,8 @@ def _by_sources() -> Rows:
 def _check() -> Rows:
     yield ["runs", "lost over 3 points", "of those, flagged", "gained", "of those, flagged"]
     groups = {
-        "our defaults": lambda method: method in _BY_SETTING,
-        "skada's, and ours matching distributions": lambda m: "skada" in m or "matching" in m,
+        "our four defaults": lambda method: method in _BY_SETTING,
+        "skada's": lambda method: "skada" in method,
     }
     for name, belongs in groups.items():
         rows, cells = (
@@ -91,7 +91,7 @@ def _as_it_is(name: str) -> Rows:
 
 
 def draw_chart(path: Path) -> None:
-    methods = [method for method in _methods() if "matching" not in method]
+    methods = _methods()
     means, worsts = zip(*(_mean_and_worst(method=m, half="test") for m in methods), strict=True)
     series = {"mean of the settings": ("#2b5fa8", means), "worst setting": ("#d98c3f", worsts)}
     save_chart(path, methods, series, "%+.1f", 0, "points of accuracy gained over no adaptation")

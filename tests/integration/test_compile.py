@@ -19,7 +19,9 @@ def _fresh_compiler():
 def test_one_graph_serves_every_shape_scale_and_mix_of_domains(name, device):
     ramp = ash.Ramp(10)
     model = Caller(name, **{"scale": ramp} if name in ADVERSARIES else {}).to(device)
-    compiled = torch.compile(model, fullgraph=True, dynamic=True)
+    # Generating code takes half a minute a block, so variants of a block are only traced.
+    backend = "aot_eager" if name in ("clip", "spectral", "coral", "cdan") else "inductor"
+    compiled = torch.compile(model, fullgraph=True, dynamic=True, backend=backend)
     for batch, time, domains in ((14, 5, 3), (9, 7, 2), (11, 4, 1)):
         (x, domain, mask), parameters = inputs(batch, time, device), list(model.parameters())
         ramp.step()
@@ -62,6 +64,18 @@ def test_a_compiled_block_still_refuses_a_wrong_domain():
     )
     with pytest.raises(ValueError, match="out of range"):
         compiled(torch.randn(3, 4), torch.tensor([0, 1, 2]))
+
+
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="needs hooks inside compiled graphs")
+def test_a_compiled_block_refuses_a_head_that_it_cannot_see():
+    adversary, x = ash.DomainAdversary(4, 2, objective="mmd"), torch.randn(6, 4, requires_grad=True)
+
+    def loss(x):
+        features = x.tanh()
+        return adversary(features, torch.arange(6) % 2).loss + features.square().sum()
+
+    with pytest.raises(RuntimeError, match=r"Let your head read out\.features"):
+        torch.compile(loss, backend="aot_eager", fullgraph=True)(x).backward()
 
 
 def test_a_critic_takes_its_own_steps_under_compile():

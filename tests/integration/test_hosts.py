@@ -152,4 +152,4 @@ def test_onnx_sees_reversal_and_an_adversary_s_features_as_the_identity(tmp_path
     (logits,) = onnxruntime.InferenceSession(tmp_path / "a.onnx").run(
         None, {"x": x.numpy(), "domain": domain.numpy()}
     )
-    torch.testing.assert_close(torch.tensor(logits), model(x, domain).logits)
+    torch.testing.assert_close(torch.tensor(logits), model(x, domain))

@@ -57,6 +57,7 @@ def test_activation_checkpointing(name, reentrant):
 
 @pytest.mark.parametrize("name", LAYERS)
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad])
+@pytest.mark.shortcut
 def test_forward_mode_raises(name, mode):
     model, (x, *rest) = Caller(name), inputs()
     with mode(), forward_ad.dual_level(), pytest.raises(NotImplementedError):
@@ -75,6 +76,7 @@ def test_a_retained_graph_gives_the_same_gradients_again(name):
 
 
 @fused_blocks
+@pytest.mark.shortcut
 def test_a_backward_pass_that_failed_halfway_is_not_taken_up_again(name, monkeypatch):
     def fail_on_products(kernel, *arguments, **named):
         if kernel == "Products":

@@ -23,6 +23,7 @@ def test_cuda_is_compiled_in_where_there_is_nvcc():
     assert ash.build_info()["cuda"]
 
 
+@pytest.mark.shortcut
 def test_importing_needs_only_torch():
     code = (
         "import sys, torch; before = {m.split('.')[0] for m in sys.modules}; import adversharing; "

@@ -135,6 +135,7 @@ def test_gradients_share_no_memory():
     assert len({grad.data_ptr() for grad in grads}) == len(grads)
 
 
+@pytest.mark.shortcut
 def test_operations_and_saved_memory_follow_real_tokens():
     def cost(time, real):
         mask = (torch.arange(time) < real).expand(4, time)

@@ -44,6 +44,7 @@ def test_the_traced_form_keeps_every_bit():
     assert torch.equal(reference(x, 0.3).view(torch.int16), x.view(torch.int16))
 
 
+@pytest.mark.shortcut
 def test_forward_copies_nothing(device):
     x = torch.ones(4, device=device, requires_grad=True)
     assert reverse_gradient(x).data_ptr() == x.data_ptr()
@@ -67,6 +68,7 @@ def test_the_scale_at_forward_is_used(device):
     assert x.grad.tolist() == [-0.5, -0.5]
 
 
+@pytest.mark.shortcut
 def test_changing_the_output_in_place_is_refused():
     with pytest.raises(RuntimeError, match="inplace"):
         reverse_gradient(torch.ones(2, requires_grad=True) * 1).relu_()

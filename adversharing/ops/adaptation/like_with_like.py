@@ -4,6 +4,7 @@ A target that is 90% positive can look like a balanced source only if many of it
 negative. Each function here takes away one way in which an objective could ask for that.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -85,6 +86,18 @@ def _backward(ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Tensor | None, ..
     return grad, *[None] * 6
 
 
+def _placeholder(x: Tensor, *rest: Any) -> Sequence[Tensor]:
+    """A node that no runtime has. An export drops it, unless it returns the adversary's loss."""
+    room = _room(x, *rest)
+    described: dict[str, Any] = {
+        "dtypes": [t.dtype for t in room],
+        "shapes": [t.shape for t in room],
+    }
+    return torch.onnx.ops.symbolic_multi_out(
+        "adversharing::LikeWithLike", (x,), **described, version=1
+    )
+
+
 _prepare = define(
     "like_with_like(Tensor x, Tensor domain, Tensor? weights, Tensor? classes, Tensor roles, "
     "Tensor? sketch, bool apart) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
@@ -92,6 +105,7 @@ _prepare = define(
     _room,
     setup_context=_setup_context,
     backward=_backward,
+    in_onnx=_placeholder,
 )
 
 

@@ -56,7 +56,7 @@ def divert(x: Tensor, owner: object, claim: Claim, *, last: bool) -> Tensor:
         claim: Is asked in each backward pass that reaches x, with or without the adversary's loss.
         last: Whether to wait until the backward pass has done all else that it can.
     """
-    edge = get_gradient_edge(x)
+    edge: Any = get_gradient_edge(x)
     junctions = edge.node.metadata.setdefault(_KEY, {})  # They live as long as the graph does.
     if edge.output_nr not in junctions:
         junctions[edge.output_nr] = junction = _Junction()

@@ -27,7 +27,8 @@ def traced_fork(
     limit, strength = member.new_ones(()) * (math.inf if bound is None else bound), state.strength
     for_task, for_adversary, receipt = _fork(x, member, limit, *state, learns)
     compiling = torch.compiler.is_compiling() and not torch.compiler.is_exporting()
-    if learns and compiling and _HOOKS_COMPILE and x.requires_grad:
+    # A leaf has no encoder to protect, and would keep the hook for later backward passes.
+    if learns and compiling and _HOOKS_COMPILE and x.requires_grad and not x.is_leaf:
         x.register_hook(lambda grad: _checked(grad, receipt, strength))
     return for_task, for_adversary
 

@@ -7,10 +7,10 @@ reads `source`. It is what arrives at `source`, less what came down by way of th
 import functools
 import itertools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.graph import Node
 
 Listener = Callable[[Tensor, bool, slice | None], None]
 """Takes such a gradient; whether only rearrangements lie between it and the tensor; and which of
@@ -71,7 +71,7 @@ def _note_rows(
                 ledger.rows[owner, slot] = slice(end - size, end)
 
 
-def _ledger(node: Node) -> _Ledger:
+def _ledger(node: Any) -> _Ledger:
     if _LEDGER not in node.metadata:
         node.metadata[_LEDGER] = ledger = _Ledger()
         node.register_prehook(ledger.compare)
@@ -80,7 +80,8 @@ def _ledger(node: Node) -> _Ledger:
 
 def watch_upstream(x: Tensor, owner: object, listener: Listener, *, whole: bool) -> None:
     """Watches the tensors that x only rearranges, or if `whole`, all that it was computed from."""
-    waiting, visited = [(x.grad_fn, True)], set()
+    waiting: list[tuple[Any, bool]] = [(x.grad_fn, True)]
+    visited = set()
     while waiting:
         node, near = waiting.pop()
         if node is None or node in visited:
@@ -92,7 +93,7 @@ def watch_upstream(x: Tensor, owner: object, listener: Listener, *, whole: bool)
         edges = [(None if up is None else _ledger(up), slot) for up, slot in node.next_functions]
         if edges and _WATCHED not in node.metadata:
             node.metadata[_WATCHED] = node.register_hook(functools.partial(_record, edges))
-        if node is x.grad_fn and node.name().startswith("Cat"):
+        if node.name().startswith("Cat") and len(visited) == 1:  # It made x itself.
             node.register_hook(functools.partial(_note_rows, owner, edges))
         for ledger, _ in edges:
             if ledger is not None:

@@ -20,7 +20,7 @@ class State(NamedTuple):
 class Layout(NamedTuple):
     """Where the real tokens are. With no field set, x is `[batch, time, dim]` and all are real."""
 
-    index: Tensor | None = None
+    lookup: Tensor | None = None
     """`[batch, time]`: each token's row of x, which is then a table."""
     mask: Tensor | None = None
     sizes: Tensor | None = None

@@ -61,7 +61,7 @@ def scan_forward(
     parameters = [parameter.contiguous() for parameter in parameters]
     w_ih, w_hh, b_ih, b_hh = parameters[::4], parameters[1::4], parameters[2::4], parameters[3::4]
     inputs, directions, (gates, hidden) = _Inputs(x, layout), len(w_hh), w_hh[0].shape
-    cell, count, indexed = options.cell, inputs.packing.count, layout.index is not None
+    cell, count, indexed = options.cell, inputs.packing.count, layout.lookup is not None
     width = tape_width(cell, hidden, options.save, indexed, keep is not None)
     rows = inputs.positions if options.static else count
     tape = native.empty(x, rows, directions, width, dtype=options.dtype)
@@ -120,7 +120,7 @@ def scan_backward(
     w_ih, w_hh, tape = weights[0::2], weights[1::2], tape.contiguous()
     inputs, directions, (gates, hidden) = _Inputs(x, layout), len(w_hh), w_hh[0].shape
     count, all_gates = inputs.packing.count, native.kernels.gradients_per_unit * hidden
-    width = tape_width(cell, hidden, True, layout.index is not None, keep is not None)
+    width = tape_width(cell, hidden, True, layout.lookup is not None, keep is not None)
     grad_gates = tape if overwrite else native.empty(tape, count, directions, all_gates)
     grad_start = State()
     if wanted.start:
