@@ -40,7 +40,7 @@ def tests(session: nox.Session) -> None:
 @nox.session
 def arm(session: nox.Session) -> None:
     """The op tests on aarch64 code. It needs Debian's qemu-user and g++-aarch64-linux-gnu."""
-    chosen = "not (avx or blas or test_native)"
+    chosen = "not (avx or blas or test_native or past_2_to_the_31)"  # The last overflows a pipe.
     python(
         session,
         "pytest",

@@ -6,6 +6,7 @@
 #include "domain_losses.h"
 #include "products.h"
 #include "recurrent.h"
+#include "recurrent_layers.h"
 #include "reverse_gradient.h"
 
 // Kernels with a CPU and a CUDA implementation.
@@ -26,6 +27,7 @@
   ASH_DEVICE_KERNELS(X)    \
   X(RealTokens)            \
   X(RecurrentPlan)         \
+  X(RecurrentLayers)       \
   X(DistinctRows)          \
   X(Products)              \
   X(PairCritics)           \

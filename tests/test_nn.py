@@ -61,13 +61,15 @@ def test_results_and_gradients_are_torch_s(
     start = [x.new_empty(shape).normal_() for _ in range(from_state * (1 + (kind is nn.LSTM)))]
     start = [part.requires_grad_() for part in start]
 
-    def run(layer):
+    def call(layer):
         given, ordered = x, form == "sorted"
         if form in ("packed", "sorted"):
             own = sorted(lengths, reverse=True) if ordered else lengths
             given = pack_padded_sequence(x, own, options["batch_first"], ordered)
-        result = layer(given, as_state(start))
-        found = tensors(result)
+        return layer(given, as_state(start))
+
+    def run(layer):
+        found = tensors(result := call(layer))
         loss = sum(found[i % len(found)].sin().sum() for i in used)
         inputs = [x, *start, *layer.parameters()]
         return result, torch.autograd.grad(loss, inputs, materialize_grads=True)
@@ -75,6 +77,9 @@ def test_results_and_gradients_are_torch_s(
     kernels_run.clear()
     torch.testing.assert_close(run(ours), run(theirs), rtol=0, atol=1e-12)
     assert kernels_run.count("RecurrentBackward") == options["num_layers"]
+    with torch.no_grad():
+        torch.testing.assert_close(call(ours), call(theirs), rtol=0, atol=1e-12)
+    assert (kernels_run[-1] == "RecurrentLayers") == ash.build_info()["private_api"]
 
 
 @kinds
@@ -197,8 +202,9 @@ def test_bad_input_raises_what_torch_raises(kind, shape, dtype, state):
 
 
 @pytest.mark.parametrize("sizes", [[2, 3], [3, 3], [5, 0]])
-def test_a_packed_sequence_that_is_inconsistent_is_refused(sizes):
-    with pytest.raises(ValueError, match="batch_sizes"):
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad])
+def test_a_packed_sequence_that_is_inconsistent_is_refused(sizes, mode):
+    with mode(), pytest.raises(ValueError, match="batch_sizes"):
         ash.nn.GRU(3, 4)(PackedSequence(torch.zeros(5, 3), torch.tensor(sizes)))
 
 

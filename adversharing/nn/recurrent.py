@@ -14,6 +14,7 @@ from adversharing._runtime.checks import autocast_dtype, check_rate
 from adversharing._runtime.private import attributes, is_eager, may_be_forward_mode, never_compiled
 from adversharing.ops.recurrent import draw_keep, packed_recurrent
 from adversharing.ops.recurrent.arguments import Cell, State
+from adversharing.ops.recurrent.layers import run_layers, suits_one_call
 
 
 class Fused(nn.RNNBase):
@@ -68,12 +69,13 @@ class Fused(nn.RNNBase):
 
     def _serves(self, x: Any, states: list[Any], parameters: list[Tensor]) -> bool:
         """Whether to take our op: where it is the faster, or torch lacks what is asked for."""
-        if self.proj_size or not all(isinstance(t, Tensor) for t in (x, *states)) or not x.numel():
+        are_tensors = isinstance(x, Tensor) and all(isinstance(t, Tensor) for t in states)
+        if self.proj_size or not are_tensors or x.dim() < 2 or not x.numel():
             return False
         if self.training and self.recurrent_dropout:
-            return x.dim() > 1
+            return True
         tensors = x, *states, *parameters
-        if not (x.is_cpu and x.dim() > 1 and is_eager(*tensors)):
+        if not (x.is_cpu and is_eager(*tensors)):
             return False
         return not (may_be_forward_mode() and any(map(_has_tangent, tensors)))
 
@@ -82,18 +84,15 @@ class Fused(nn.RNNBase):
     ) -> bool:
         """Whether the arguments are valid. `shape` is `(batch,)`, or empty if there is no batch."""
         expected = self.num_layers * (1 + self.bidirectional), *shape, self.hidden_size
-        mixes = autocast_dtype(x, weight) is not None
+        for t in (x, *states):
+            mixes = t.dtype == weight.dtype or autocast_dtype(t, weight)
+            if not (mixes and t.dtype in native.DTYPES and t.device == weight.device):
+                return False
         return (
             x.dim() <= 3 - packed
             and x.shape[-1] == self.input_size
             and len(states) in (0, 1 + (self._cell == "lstm"))
             and all(state.shape == expected for state in states)
-            and all(
-                t.device == weight.device
-                and t.dtype in native.DTYPES
-                and (mixes or t.dtype == weight.dtype)
-                for t in (x, *states)
-            )
         )
 
     def _result_dtype(self, x: Tensor, packed: bool, states: list[Tensor]) -> torch.dtype:
@@ -113,6 +112,9 @@ class Fused(nn.RNNBase):
             zeros = parameters[0].new_zeros(len(parameters[0]))
             pairs = zip(parameters[::2], parameters[1::2], strict=True)
             parameters = [tensor for pair in pairs for tensor in (*pair, zeros, zeros)]
+        drops = self.training and (self.dropout or self.recurrent_dropout)
+        if not drops and not autocast_dtype(x) and suits_one_call(x, parameters, states):
+            return run_layers(self._cell, x, sizes, parameters, states, directions)
         for layer in range(self.num_layers):
             first, end = layer * directions, (layer + 1) * directions
             if self.training and self.dropout and layer:

@@ -5,6 +5,7 @@ import importlib.util
 import io
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -68,16 +69,15 @@ def _inference(setup: Setup, kind: Any, batch: int, time: int, width: int) -> Ca
     )
     with warnings.catch_warnings(action="ignore"):  # This exporter gives ONNX's own LSTM and GRU.
         torch.onnx.export(theirs, (x,), file, dynamo=False, input_names=["x"])  # type: ignore[arg-type]
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    # Its idle threads must not spin through our turn. They still spin during its own calls.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    session, feed = onnxruntime.InferenceSession(file.getvalue(), options), {"x": x.numpy()}
     ours = torch.inference_mode()(ash.fuse(copy.deepcopy(theirs)).__call__)
-    contenders: dict[str, Work] = {
-        OURS: lambda: ours(x),
-        "ONNX Runtime": lambda: session.run(None, feed),
-    }
+    contenders: dict[str, Work] = {OURS: partial(ours, x)}
+    for threads in {1, torch.get_num_threads()}:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        # Its idle threads must not spin through our turn. They still spin during its own calls.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        session = onnxruntime.InferenceSession(file.getvalue(), options)
+        contenders[f"ONNX Runtime on {threads}"] = partial(session.run, None, {"x": x.numpy()})
     return Case(
         f"fuse, inference on {'one sequence' if batch == 1 else 'batches'}",
         _described(theirs, f"{batch}x{time}x{width}"),

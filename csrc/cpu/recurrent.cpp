@@ -14,13 +14,14 @@ namespace {
 template <class Word>
 class StepProduct {
   using A = typename Word::A;
-  static constexpr int64_t kFewRows = 4;
+  // Up to these, packing does not pay. One row at a time gains little from it.
+  static constexpr int64_t kFewRows = 4, kFewSteps = 24;
 
  public:
-  StepProduct(const Matrix& weight, int64_t all_rows)
+  StepProduct(const Matrix& weight, int64_t all_rows, int64_t batch)
       : weight_(weight),
         depth_{0, weight.rows},
-        packs_(all_rows > kFewRows * weight.transposed),
+        packs_(all_rows > (batch == 1 ? kFewSteps : kFewRows) * weight.transposed),
         left_(LeftBlock<Word>::space(weight.rows)),
         right_(packs_ * RightBlock<Word>::space(weight.rows, weight.columns)),
         packed_(weight, depth_, {0, packs_ * weight.columns}, right_.data) {}
@@ -55,7 +56,7 @@ void scan_share(const Kernel p, int64_t direction, int64_t first, int64_t stride
   const int64_t own_rows = ceil_div(p.batch - first, stride);
   const Matrix& weight = p.weights[direction];
   StepProduct<WordOf<T>> multiply(kForward ? weight.flipped() : weight,
-                                  p.count - (p.start_hidden ? 0 : p.offsets[1]));
+                                  p.count - (p.start_hidden ? 0 : p.offsets[1]), p.batch);
   const int64_t size = own_rows * 2 * H + std::min(own_rows, kBlockRows) * G;
   const Buffer<A> memory(size);
   std::fill_n(memory.data, size, A(0));
