@@ -97,7 +97,16 @@ struct LikeWithLike : RowsKernel {
   void* moving = given("moving").buffer(wide, rows);  // 1 for a row that gets a gradient, or 0
 };
 
-// See ops/adaptation/self_training.py. Returns whether any row is to be aligned.
+constexpr int64_t kLevels = 4096;  // of how sure a guess is
+constexpr double kSlack = 1e-6;    // so that rounding decides no tie
+
+// `margin` is the best class's lead over the next.
+template <class A>
+ASH_ANYWHERE int64_t level_of(A margin) {
+  return !(margin > 0) ? 0 : margin * 64 < kLevels - 2 ? int64_t(margin * 64) : kLevels - 2;
+}
+
+// See ops/adaptation/self_training.py. On the CPU, returns whether any row is to be aligned.
 struct SelfTraining : RowsKernel {
   using RowsKernel::RowsKernel;
   using Result = bool;
@@ -107,7 +116,8 @@ struct SelfTraining : RowsKernel {
   const int64_t* domain = indices_or_unknown("domain", rows, domains);
   const int64_t* labels = indices_or_unknown("labels", rows, classes);
   const void* weights = given("weights").buffer(wide, rows);
-  int64_t steps = *integers("steps", 1), total_steps = given("total_steps").count();
+  const int64_t* steps = integers("steps", 1);
+  int64_t total_steps = given("total_steps").count();
 
   int64_t* counts = integers("counts", {domains + 1, classes + 1});
   Matrix recent = dense(given("recent"), held, classes);
@@ -126,6 +136,14 @@ struct SelfTraining : RowsKernel {
   int64_t *targets = integers("targets", rows), *aligned = integers("aligned", rows);
   void* loss_weights = given("loss_weights").buffer(wide, rows);
   Matrix loss_biases = dense(given("loss_biases"), rows, classes);
+
+  // The weight of a guess, when `surer` of the held guesses that are `like` it are surer.
+  ASH_ANYWHERE double trust(double since, int64_t surer, int64_t like) const {
+    const double grown = first_share + growth * since;
+    const double share = grown < last_share ? grown : last_share;
+    const bool is_used = double(surer) / (like ? like : 1) < share - kSlack;
+    return !is_used ? 0 : share < 0.5 ? 2 * share : 1;
+  }
 };
 
 }  // namespace ash

@@ -117,10 +117,10 @@ struct Argument {
     return kind == kNone ? nullptr : buffer(type, wanted, spare);
   }
 
-  // Integers that are each checked to lie in [0, limit).
+  // Integers in [0, limit), which is checked if they are on the host.
   const int64_t* indices(int64_t elements, int64_t limit) const {
     const auto* values = static_cast<const int64_t*>(buffer(kInt64, elements));
-    for (int64_t i = 0; i < elements; ++i) check_index(values[i], limit);
+    for (int64_t i = 0; on_host && i < elements; ++i) check_index(values[i], limit);
     return values;
   }
 

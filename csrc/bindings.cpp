@@ -26,11 +26,16 @@ void run_on_cuda(py::handle like, const py::dict& values, uintptr_t stream) {
   const auto arguments = tensors.read(values);
   // torch's allocator reuses memory only in the order of the stream, so these may be freed at once.
   py::list held;
+  uintptr_t next = 0, end = 0;  // Small requests share a block, since each new one costs 3 µs.
   const ash::Allocator allocate = [&](int64_t bytes) {
-    const py::object memory =
-        like.attr("new_empty")(ash::ceil_div(bytes, like.attr("itemsize").cast<int>()));
-    held.append(memory);
-    return reinterpret_cast<void*>(memory.attr("data_ptr")().cast<uintptr_t>());
+    const uintptr_t size = ash::ceil_div(bytes, 256) * 256;
+    if (size > end - next) {
+      const uintptr_t block = std::max<uintptr_t>(size, 1 << 20);
+      const py::object memory = like.attr("new_empty")(block / like.attr("itemsize").cast<int>());
+      held.append(memory);
+      next = memory.attr("data_ptr")().cast<uintptr_t>(), end = next + block;
+    }
+    return reinterpret_cast<void*>(std::exchange(next, next + size));
   };
   ash::cuda::run(Kernel(arguments, tensors.dtype()),
                  {tensors.device(), reinterpret_cast<void*>(stream), allocate});

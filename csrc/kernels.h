@@ -21,7 +21,8 @@
   X(Confusion)                \
   X(Survey)                   \
   X(MeetTask)                 \
-  X(LikeWithLike)
+  X(LikeWithLike)             \
+  X(SelfTraining)
 
 #define ASH_CPU_KERNELS(X) \
   ASH_DEVICE_KERNELS(X)    \
@@ -30,8 +31,7 @@
   X(RecurrentLayers)       \
   X(DistinctRows)          \
   X(Products)              \
-  X(PairCritics)           \
-  X(SelfTraining)
+  X(PairCritics)
 
 namespace ash::cuda {
 #define ASH_DECLARE(Name) void run(const Name&, Stream);

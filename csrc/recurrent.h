@@ -66,10 +66,19 @@ struct RecurrentScan : RecurrentLayout {
   const void* keep = states("keep");
   int64_t tape_width = given("tape_width").count();
   void* tape = given("tape").buffer(dtype, {sites, tape_width}, true);  // [count, D, tape_width]
-  // CUDA only: room for [D, batch, carried | hidden | gates]; and the weights as A, laid out for
-  // the pass: [D, H, G * H] going forward, and [D, G * H, H] going back.
+  // CUDA only: room for [D, batch, carried | hidden | gates].
   void* scratch = given("scratch").optional(wide, {directions, batch, 2 + cell, hidden});
-  const void* stacked = given("stacked").optional(wide, {directions, cell, hidden, hidden});
+
+  // CUDA only: the weights as A, as [D, lines, pitch]. Zeros pad each line to a multiple of four.
+  struct Stacked {
+    const void* data;
+    int64_t lines, pitch;
+    ASH_ANYWHERE int64_t size() const { return lines * pitch; }
+  };
+  Stacked stacked_as(int64_t lines, int64_t columns) const {
+    const int64_t pitch = ceil_div(columns, 4) * 4;
+    return {given("stacked").optional(wide, {directions, lines, pitch}), lines, pitch};
+  }
 
   void* states(std::string_view name) const {
     return given(name).optional(wide, {directions, batch, hidden});
@@ -87,6 +96,7 @@ struct RecurrentScan : RecurrentLayout {
 // wide enough to save in, that is all the use made of it.
 struct RecurrentForward : RecurrentScan {
   using RecurrentScan::RecurrentScan;
+  Stacked stacked = stacked_as(hidden, cell* hidden);
   bool save = tape_width >= kSaved * hidden;
   const void* bias0 = given("biases").list(directions).front().buffer(wide, {cell, hidden});
   const void* bias1 = given("biases").items.back().buffer(wide, {cell, hidden});
@@ -101,6 +111,7 @@ struct RecurrentForward : RecurrentScan {
 
 struct RecurrentBackward : RecurrentScan {
   using RecurrentScan::RecurrentScan;
+  Stacked stacked = stacked_as(cell * hidden, hidden);
   const void* grad_output = given("grad_output").optional(dtype, outputs);
   // The gradients of the buffers that have these names going forward.
   void *start_hidden = states("start_hidden"), *start_carried = states("start_carried");

@@ -123,5 +123,4 @@ def run(kernel: str, like: Tensor, /, **arguments: object) -> Any:
     """
     if like.is_cpu:
         return kernels.cpu[kernel](like, arguments, isa)
-    with torch.cuda.device(like.device):
-        return kernels.cuda[kernel](like, arguments, torch.cuda.current_stream().cuda_stream)
+    return kernels.cuda[kernel](like, arguments, private.current_stream(like.get_device()))

@@ -153,6 +153,13 @@ def assert_later(holds: Tensor, message: str) -> None:
         raise ValueError(message)
 
 
+def current_stream(device: int) -> int:
+    """The handle of a GPU's current stream, without the 5 µs that making a `Stream` takes."""
+    if IN_USE and hasattr(torch._C, "_cuda_getCurrentRawStream"):  # CPU builds lack it.
+        return torch._C._cuda_getCurrentRawStream(device)
+    return torch.cuda.current_stream(device).cuda_stream
+
+
 def is_bare_linear(layer: nn.Module) -> bool:
     """Whether reading the layer's weights surely does all that calling it would: it has no hook."""
     return (IN_USE and type(layer) is nn.Linear) and not (

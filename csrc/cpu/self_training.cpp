@@ -18,7 +18,7 @@ class Labeller {
         biases(p.domains, C),
         scores(C) {
     for (int64_t d = 0; d < p.domains; ++d) {
-      since[d] = double(p.steps) / p.total_steps - (any(p.told, d) ? p.start_if_told : p.start);
+      since[d] = double(*p.steps) / p.total_steps - (any(p.told, d) ? p.start_if_told : p.start);
     }
   }
 
@@ -92,7 +92,7 @@ class Labeller {
     std::vector<A> held(p.domains), guessed(p.domains * C);
     for_held(
         [&](const A* logits, int64_t d) { ++held[d], ++guessed[d * C + score(logits, d, 0)]; });
-    const double elapsed = double(p.steps - std::exchange(p.clock[1], p.steps)) / p.total_steps;
+    const double elapsed = double(*p.steps - std::exchange(p.clock[1], *p.steps)) / p.total_steps;
     for (int64_t d = 0; d < p.domains; ++d) {
       A* mix = p.mix.line<A>(d);
       if (any(p.told, d)) {
@@ -140,8 +140,8 @@ class Labeller {
   int64_t key(const A* logits, int64_t d) {
     const int64_t best = score(logits, d, 1);
     const A top = std::exchange(scores[best], -std::numeric_limits<A>::infinity());
-    const A margin = (top - *std::max_element(scores.begin(), scores.end())) * 64;
-    return (d * C + best) * kLevels + (margin > 0 ? int64_t(std::min<A>(margin, kLevels - 2)) : 0);
+    const A margin = top - *std::max_element(scores.begin(), scores.end());
+    return (d * C + best) * kLevels + level_of(margin);
   }
 
   bool guess() {
@@ -163,11 +163,8 @@ class Labeller {
       if (started) {
         const int64_t own = key(p.logits.line<A>(i), d), group = own / kLevels * kLevels;
         const auto end = place(group + kLevels);
-        const double surer =
-            double(end - place(own + 1)) / std::max<int64_t>(end - place(group), 1);
-        const double share = std::min(p.first_share + p.growth * since[d], p.last_share);
-        p.targets[i] = own / kLevels % C,
-        trust[i] = surer < share - kSlack ? std::min(2 * share, 1.0) : 0;
+        p.targets[i] = own / kLevels % C;
+        trust[i] = p.trust(since[d], end - place(own + 1), end - place(group));
       }
       if (trust[i] > 0) totals[labelled] += weights[i];
     }
@@ -178,8 +175,6 @@ class Labeller {
     return std::any_of(p.aligned, p.aligned + p.rows, [](int64_t d) { return d >= 0; });
   }
 
-  static constexpr int64_t kLevels = 4096;
-  static constexpr double kSlack = 1e-6;  // so that rounding decides no tie
   const SelfTraining& p;
   const int64_t C;
   const A* weights;

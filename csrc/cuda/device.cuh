@@ -56,11 +56,13 @@ ASH_INLINE void store(T* to, const Pack<Accumulator<T>, N>& values) {
 
 ASH_INLINE int64_t thread_index() { return int64_t(blockIdx.x) * kThreads + threadIdx.x; }
 
-// Every lane of the warp must call these, and every lane gets the result.
-template <class A>
+// Every lane of the warp must call these, and every lane gets the result. A sum is over the lanes
+// that lie a multiple of Apart from each other.
+template <class A, int Apart = 1>
 ASH_INLINE A warp_sum(A value) {
   ASH_UNROLL
-  for (int gap = kWarp / 2; gap > 0; gap /= 2) value += __shfl_xor_sync(0xffffffff, value, gap);
+  for (int gap = kWarp / 2; gap >= Apart; gap /= 2)
+    value += __shfl_xor_sync(0xffffffff, value, gap);
   return value;
 }
 

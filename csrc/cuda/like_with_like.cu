@@ -10,18 +10,9 @@ template <class A, class Chosen>
 Strided<int64_t> spread_over(Stream stream, Strided<A> x, Strided<A> to, Chosen is_chosen) {
   const auto places = scratch<int64_t>(stream, to.rows);
   for_each(stream, to.rows, [=] ASH_DEVICE(int64_t slot, Warp warp) {
-    const auto count_before = [&](int64_t end) {
-      return warp.sum(end, [&](int64_t i) { return int(is_chosen(i)); });
-    };
-    const int64_t count = count_before(x.rows);
-    const int64_t wanted = count <= to.rows ? slot : slot * count / to.rows;
-    int64_t place = 0;  // It ends as the last with no more than `wanted` chosen rows before it.
-    for (int64_t beyond = x.rows; beyond - place > 1;) {
-      const int64_t middle = (place + beyond) / 2;
-      (count_before(middle) <= wanted ? place : beyond) = middle;
-    }
-    if (!warp.lane) places(slot, 0) = wanted < count ? place : -1;
-    warp.each(x.columns, [&](int64_t j) { to(slot, j) = wanted < count ? x(place, j) : 0; });
+    const int64_t place = warp.spread_over(x.rows, to.rows, slot, is_chosen);
+    if (!warp.lane) places(slot, 0) = place;
+    warp.each(x.columns, [&](int64_t j) { to(slot, j) = place < 0 ? 0 : x(place, j); });
   });
   return places;
 }
@@ -48,12 +39,10 @@ void guess_classes(const LikeWithLike& p, Stream stream) {
   const auto distances = scratch<A>(stream, p.rows, examples.rows);
   for_pairs<kSquaredDistance>(stream, x, examples, Store<A>{distances});
   for_each(stream, p.rows, [=] ASH_DEVICE(int64_t i, Warp warp) {
-    if (warp.lane || p.classes[i] >= 0 || places(0, 0) < 0) return;
-    int64_t nearest = 0;
-    for (int64_t j = 1; j < places.rows && places(j, 0) >= 0; ++j) {
-      if (distances(i, j) < distances(i, nearest)) nearest = j;
-    }
-    p.classes[i] = p.classes[places(nearest, 0)];
+    if (p.classes[i] >= 0 || places(0, 0) < 0) return;
+    const int64_t nearest = warp.argmax(
+        places.rows, [&](int64_t j) { return places(j, 0) < 0 ? A(-INFINITY) : -distances(i, j); });
+    if (!warp.lane) p.classes[i] = p.classes[places(nearest, 0)];
   });
 }
 

@@ -23,6 +23,35 @@ struct Warp {
     for (int64_t i = lane; i < count; i += kWarp) total += term(i);
     return warp_sum(total);
   }
+
+  // The first place of the largest value; or 0, if all are NaN or minus infinity.
+  template <class Value>
+  ASH_INLINE int64_t argmax(int64_t count, Value value) const {
+    decltype(value(0)) top = -INFINITY;
+    int64_t place = 0;
+    each(count, [&](int64_t i) {
+      if (value(i) > top) top = value(i), place = i;
+    });
+    return -warp_max(top == warp_max(top) ? -place : -count);
+  }
+
+  // Where `slots` rows are taken evenly from the chosen ones, the row that goes in this slot. It is
+  // -1 if they have run out.
+  template <class Chosen>
+  ASH_INLINE int64_t spread_over(int64_t rows, int64_t slots, int64_t slot, Chosen chosen) const {
+    const auto count_of = [&](int64_t begin, int64_t end) {
+      return sum(end - begin, [&](int64_t i) { return int(chosen(begin + i)); });
+    };
+    const int64_t count = count_of(0, rows);
+    int64_t wanted = count <= slots ? slot : slot * count / slots, place = 0;
+    if (wanted >= count) return -1;
+    for (int64_t beyond = rows; beyond - place > 1;) {
+      const int64_t middle = (place + beyond) / 2, passed = count_of(place, middle);
+      if (passed > wanted) beyond = middle;
+      if (passed <= wanted) place = middle, wanted -= passed;
+    }
+    return place;
+  }
 };
 
 template <class Body>

@@ -12,6 +12,8 @@
 #define ASH_INLINE __device__ __forceinline__
 #define ASH_DEVICE __device__
 #define ASH_UNROLL _Pragma("unroll")
+#define ASH_PRAGMA(words) _Pragma(#words)
+#define ASH_UNROLL_BY(count) ASH_PRAGMA(unroll count)
 
 namespace ash::cuda {
 
@@ -23,6 +25,21 @@ inline void check(cudaError_t status) {
   throw std::runtime_error(std::string("adversharing's CUDA kernel failed: ") +
                            cudaGetErrorString(status));
 }
+
+// Makes a device the thread's current one, which torch shares, for as long as this lives.
+class OnDevice {
+ public:
+  explicit OnDevice(int device) : device_(device) {
+    check(cudaGetDevice(&before_));
+    check(cudaSetDevice(device));
+  }
+  ~OnDevice() {
+    if (before_ != device_) cudaSetDevice(before_);
+  }
+
+ private:
+  int device_, before_;
+};
 
 // Empty if the function can run on the device. It launches nothing, and leaves no error behind.
 inline std::string why_not_loadable(void (*function)(), int device) {
@@ -50,7 +67,7 @@ void launch(void (*function)(Kernel), int64_t blocks, int threads, Stream stream
             int shared_bytes = 0) {
   if (blocks == 0) return;
   if (blocks > INT32_MAX) throw std::length_error("the input is too large for one CUDA launch");
-  check(cudaSetDevice(stream.device));
+  const OnDevice guard(stream.device);
   if (shared_bytes > 48 << 10) {  // A kernel must ask for more than every device has.
     check(cudaFuncSetAttribute(function, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                most_shared_bytes(stream)));

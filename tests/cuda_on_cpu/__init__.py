@@ -10,5 +10,6 @@ MOST_LAUNCHES = {
     "Survey": 1,
     "MeetTask": 3,
     "LikeWithLike": 11,
+    "SelfTraining": 17,
 }
 """For each CUDA kernel's call. The tests here check them, and the pretend GPU counts by them."""

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from adversharing._runtime import native
+from adversharing.blocks import adaptive_head
 from adversharing.functional import attention_sum, reverse_gradient
 from adversharing.ops.attention_sum import reference
 from tests import agreement
@@ -99,7 +100,7 @@ def test_recurrent_with_an_index():
     agreement.check_indexed("gru", 1, ragged_mask(4, 3), torch.float32, "cpu")
 
 
-@pytest.mark.parametrize("hidden", [5, 20, 60], ids=["all shared", "states shared", "none shared"])
+@pytest.mark.parametrize("hidden", [5, 20, 60], ids=["all shared", "partly", "no states shared"])
 @pytest.mark.parametrize(("cell", "directions"), [("lstm", 2), ("gru", 1)])
 def test_recurrent_from_a_given_state(cell, directions, hidden):
     agreement.check_packed(cell, directions, [6, 5, 2], hidden, torch.float32, "cpu")
@@ -133,3 +134,9 @@ def test_meeting_the_task(time, dtype):
 def test_like_with_like(monkeypatch, spared, classed, most_compared):
     monkeypatch.setattr(adaptation.like_with_like, "_MOST_COMPARED", most_compared)
     adaptation.check_like_with_like("cpu", spared, classed, rows=35, domains=3, seed=3, dim=34)
+
+
+@pytest.mark.parametrize("told", [False, True])
+def test_self_training(monkeypatch, told):
+    monkeypatch.setattr(adaptive_head, "_HELD", 12)
+    adaptation.check_self_training("cpu", told, rows=21, domains=2, seed=3, classes=3)

@@ -68,6 +68,25 @@ def check_like_with_like(device, spared, classed, rows, domains, seed, dim):
     torch.testing.assert_close(by(like_with_like.like_with_like), by(like_with_like.reference))
 
 
+def check_self_training(device, told, rows, domains, seed, classes):
+    torch.manual_seed(seed)
+    mixes = {1: torch.rand(classes)} if told else None
+    head = ash.AdaptiveHead(2, classes, domains, class_mix=mixes).to(device, torch.float64)
+    ours = head.memory.read()
+    theirs = copy.deepcopy(ours)
+    for step in (0, 1, 1, 3, 7, 8, 15, 25):
+        labels = torch.randint(-classes, classes, (rows,)).clamp(min=-1)
+        domain, weights = torch.randint(-1, domains, (rows,)), torch.randint(3, (rows,)).double()
+        batch = torch.randn(rows, classes).double(), domain, labels, weights
+        scored = self_training.Scored(*(part.to(device) for part in batch))
+        rest = torch.tensor(step, device=device), 20, self_training.Recipe()
+        pseudo = self_training.pseudo_label(scored, ours, *rest)
+        if pseudo.aligned is None:
+            pseudo = pseudo._replace(aligned=torch.full_like(domain, -1))
+        torch.testing.assert_close(pseudo, self_training.reference(scored, theirs, *rest))
+        torch.testing.assert_close(ours, theirs)
+
+
 @given(**sizes)
 def test_the_survey(backend, rows, domains, seed):
     check_survey(backend, rows, domains, seed)
@@ -89,17 +108,4 @@ def test_like_with_like(backend, spared, classed, rows, domains, seed, dim):
 @given(**sizes, classes=st.integers(2, 20))
 @example(rows=900, domains=2, seed=3, classes=3)
 def test_self_training(backend, told, rows, domains, seed, classes):
-    torch.manual_seed(seed)
-    mixes = {1: torch.rand(classes)} if told else None
-    ours = ash.AdaptiveHead(2, classes, domains, class_mix=mixes).double().memory.read()
-    theirs = copy.deepcopy(ours)
-    for step in (0, 1, 1, 3, 7, 8, 15, 25):
-        labels = torch.randint(-classes, classes, (rows,)).clamp(min=-1)
-        domain, weights = torch.randint(-1, domains, (rows,)), torch.randint(3, (rows,)).double()
-        scored = self_training.Scored(torch.randn(rows, classes).double(), domain, labels, weights)
-        rest = torch.tensor(step), 20, self_training.Recipe()
-        pseudo = self_training.pseudo_label(scored, ours, *rest)
-        if pseudo.aligned is None:
-            pseudo = pseudo._replace(aligned=torch.full_like(domain, -1))
-        torch.testing.assert_close(pseudo, self_training.reference(scored, theirs, *rest))
-        torch.testing.assert_close(ours, theirs)
+    check_self_training(backend, told, rows, domains, seed, classes)

@@ -85,7 +85,8 @@ def pseudo_label(
 ) -> PseudoLabels:
     """Takes a batch into the memory, at this step of the total, and says what to train it on."""
     logits = scored.logits
-    if not (is_plain(*scored, steps) and logits.is_cpu and memory.mix.dtype == logits.dtype):
+    served = is_plain(*scored, steps) and native.serves_batch(logits, len(logits), len(memory.mix))
+    if not (served and memory.mix.dtype == logits.dtype):
         with full_precision(logits):
             return reference(scored, memory, steps, total, recipe)
     targets, aligned = scored.labels.new_empty(2, len(logits)).unbind()
@@ -94,7 +95,7 @@ def pseudo_label(
     arguments = {name: value.contiguous() for name, value in scored._asdict().items()}
     arguments |= memory._asdict() | recipe._asdict() | pseudo._asdict()
     any_aligned = native.run("SelfTraining", logits, **arguments, steps=steps, total_steps=total)
-    return pseudo if any_aligned else pseudo._replace(aligned=None)
+    return pseudo if any_aligned or native.on_gpu(logits) else pseudo._replace(aligned=None)
 
 
 def reference(

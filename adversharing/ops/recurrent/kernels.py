@@ -184,7 +184,10 @@ def _scan(
     (gates, hidden), packing, stacked, scratch = weights[0].shape, inputs.packing, None, None
     if native.on_gpu(tape):
         turned = [w.t() if kernel == "RecurrentForward" else w for w in weights]
-        stacked = native.widened(torch.stack(turned)).contiguous()
+        stacked = native.widened(torch.stack(turned))
+        if missing := -stacked.shape[2] % 4:
+            stacked = torch.nn.functional.pad(stacked, (0, missing))
+        stacked = stacked.contiguous()
         scratch = stacked.new_empty(len(weights), packing.batch, 2 * hidden + gates)
     native.run(
         kernel,

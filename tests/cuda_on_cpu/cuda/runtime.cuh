@@ -20,6 +20,7 @@
 #define ASH_INLINE inline
 #define ASH_DEVICE
 #define ASH_UNROLL
+#define ASH_UNROLL_BY(count)
 
 namespace ash::cuda {
 
