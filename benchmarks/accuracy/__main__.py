@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.accuracy import chat, few_labels, intent
+from benchmarks.accuracy import chat, distortion, few_labels, intent
 from benchmarks.accuracy.records import RECORDS, read_records
 from benchmarks.machine import processor
 
@@ -15,10 +15,13 @@ EXPERIMENTS = {
     "intent": intent.defaults,
     "xsid": few_labels.xsid,
     "pretrained": intent.pretrained,
+    "pretrained-unlabelled": few_labels.pretrained,
     "intent-paper": intent.paper,
     "table-3": intent.table_3,
     "chat": chat.english,
     "table-2": chat.table_2,
+    "chat-transfer": chat.default_transfer,
+    "distortion": distortion.simulation,
 }
 
 
@@ -41,6 +44,8 @@ def main() -> None:
                 record = {"experiment": experiment, "run": name, "seed": seed} | run()
                 record["cpu_seconds"] = round(time.process_time() - start)
                 record |= {"threads": torch.get_num_threads(), "processor": processor()}
+                if torch.cuda.is_available():  # The trainers take a GPU if there is one.
+                    record["gpu"] = torch.cuda.get_device_name()
                 with options.out.open("a", encoding="utf-8") as file:
                     file.write(json.dumps(record, ensure_ascii=False) + "\n")
                 print(record, flush=True)

@@ -1,6 +1,7 @@
 """The chat model on Ubuntu's IRC logs, and on chats in three smaller languages."""
 
 import functools
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from benchmarks.accuracy.records import ENCODER, Record, Runs, percent
 # Table 2 is 13 trainings for each seed, so it has a smaller model and a quarter of the English.
 SMALLER_PAPER: dict[str, Any] = {"preset": "paper", "hidden_size": 64, "run_length": 4}
 TARGETS = {"pt": 8, "ru": 8, "ja": 3, "pt ru ja": 3}  # and their epochs of transfer
+Transfer = Callable[[str, str], Record]
+"""Trains by a method for some targets, and scores the result."""
 
 
 def _chats(data: Path, part: str, languages: list[str], every: int = 1) -> dict[str, Any]:
@@ -20,7 +23,7 @@ def _chats(data: Path, part: str, languages: list[str], every: int = 1) -> dict[
     return {"en": sorted((data / "ubuntu-irc" / part).iterdir())[::every]} | others
 
 
-def _scores(model: chat.ChatSelector, test: dict[str, Any]) -> Record:
+def scores_of(model: chat.ChatSelector, test: dict[str, Any]) -> Record:
     return {
         f"{count} candidates": {
             cell.language: {"samples": cell.samples}
@@ -34,7 +37,7 @@ def _scores(model: chat.ChatSelector, test: dict[str, Any]) -> Record:
 def english(data: Path, seed: int) -> Runs:
     def run(**changes: Any) -> Record:
         train, dev, test = (_chats(data, part, []) for part in ("train", "dev", "test"))
-        return _scores(chat.train(train, dev=dev, seed=seed, quiet=True, **changes), test)
+        return scores_of(chat.train(train, dev=dev, seed=seed, quiet=True, **changes), test)
 
     return {
         "default": run,
@@ -42,24 +45,34 @@ def english(data: Path, seed: int) -> Runs:
     }
 
 
-def table_2(data: Path, seed: int) -> Runs:
+def _transfers(data: Path, seed: int, settings: dict[str, Any], **first_stage: Any) -> Transfer:
+    """All of the result's runs start from one model, which is trained on English."""
+
     def train(targets: str, **changes: Any) -> chat.ChatSelector:
         rows, dev = (_chats(data, part, targets.split(), every=4) for part in ("train", "dev"))
-        options = SMALLER_PAPER | changes
+        options = settings | changes
         return chat.train(rows, dev=dev, sources=["en"], seed=seed, quiet=True, **options)
 
-    @functools.cache
-    def source() -> chat.ChatSelector:
-        return train("pt ru ja", method="source-only", embedding=ENCODER, epochs=5)
+    source = functools.cache(partial(train, "pt ru ja", method="source-only", **first_stage))
 
     def run(method: str, targets: str) -> Record:
         model = source()
         if method != "source-only":
             model = train(targets, method=method, start=model, transfer_epochs=TARGETS[targets])
-        return _scores(model, _chats(data, "test", targets.split()))
+        return scores_of(model, _chats(data, "test", targets.split()))
 
+    return run
+
+
+def table_2(data: Path, seed: int) -> Runs:
+    run = _transfers(data, seed, SMALLER_PAPER, embedding=ENCODER, epochs=5)
     return {"source-only: pt ru ja": partial(run, "source-only", "pt ru ja")} | {
         f"{method}: {targets}": partial(run, method, targets)
         for targets in TARGETS
         for method in ("fine-tune", "joint", "wgan")
     }
+
+
+def default_transfer(data: Path, seed: int) -> Runs:
+    run = _transfers(data, seed, {})
+    return {method: partial(run, method, "pt ru ja") for method in ("joint", "wgan")}

@@ -9,6 +9,7 @@ from scipy import stats
 
 from adversharing.intent.settings import PRESETS, table_3_condition
 from benchmarks.accuracy.chat import TARGETS
+from benchmarks.accuracy.distortion import STRENGTHS
 from benchmarks.accuracy.records import Record, read_records
 
 Rows = Iterator[list[str]]
@@ -48,7 +49,8 @@ def _intent() -> Rows:
     yield ["model", "seeds", "macro accuracy", "language probe", "CPU minutes"]
     for name, records in sorted(runs.items(), key=lambda run: -np.mean(_column(run[1], "macro"))):
         probed = [record["probe"] for record in records if "probe" in record]
-        minutes = f"{np.mean(_column(records, 'cpu_seconds')) / 60:.1f}"
+        seconds = np.mean(_column(records, "cpu_seconds"))
+        minutes = "on a GPU" if "gpu" in records[0] else f"{seconds / 60:.1f}"
         yield [name, str(len(records)), _mean(_column(records, "macro")), _mean(probed), minutes]
 
 
@@ -60,10 +62,9 @@ def _intent_cells() -> Rows:
         yield [keys[-1], _mean(ours), *(_gain(ours, _column(runs[n], *keys)) for n in others)]
 
 
-def _few_labels() -> Rows:
-    languages = ["da", "de", "it"]
-    yield ["trained on", "en", *languages, "mean of the three", "worst seed"]
-    for name, records in _runs("xsid").items():
+def _few_labels(experiment: str, *languages: str) -> Rows:
+    yield ["trained on", "en", *languages, "mean without en", "worst seed"]
+    for name, records in _runs(experiment).items():
         scores = [_column(records, "cells", language) for language in ("en", *languages)]
         means = np.mean(scores[1:], 0)
         yield [name, *(f"{np.mean(own):.1f}" for own in scores), _mean(means), f"{min(means):.1f}"]
@@ -107,12 +108,40 @@ def _table_2(candidates: int) -> Rows:
             yield [", ".join(languages), name, *map(_mean, scores), _gain(scores[3], scores[2])]
 
 
+def _wgan_beside_joint(joint: list[Record], wgan: list[Record], *languages: str) -> list[str]:
+    """ADR-RES with 2 candidates, as a mean over the languages."""
+    theirs, ours = (
+        np.mean([_column(records, "2 candidates", name, "model", 0) for name in languages], 0)
+        for records in (joint, wgan)
+    )
+    return [_mean(theirs), _mean(ours), _gain(ours, theirs)]
+
+
+def _chat_transfer() -> Rows:
+    runs, languages = _runs("chat-transfer"), ("en", "pt", "ru", "ja")
+    yield ["scored on", "joint", "wgan", "wgan − joint"]
+    for name in languages:
+        yield [name, *_wgan_beside_joint(runs["joint"], runs["wgan"], name)]
+    yield ["macro", *_wgan_beside_joint(runs["joint"], runs["wgan"], *languages)]
+
+
+def _distortion() -> Rows:
+    runs = _runs("distortion")
+    yield ["cosine between a word's two vectors", "joint", "wgan", "wgan − joint"]
+    for strength in STRENGTHS:
+        joint, wgan = runs[f"joint: {strength}"], runs[f"wgan: {strength}"]
+        yield [f"{joint[0]['cosine']:.2f}", *_wgan_beside_joint(joint, wgan, "xx")]
+
+
 TABLES: dict[str, Callable[[], Iterable[list[str]]]] = {
     "intent": _intent,
     "intent-cells": _intent_cells,
-    "few-labels": _few_labels,
+    "few-labels": partial(_few_labels, "xsid", "da", "de", "it"),
+    "pretrained-unlabelled": partial(_few_labels, "pretrained-unlabelled", "de", "ja"),
     "table-3": _table_3,
     "chat": _chat,
+    "chat-transfer": _chat_transfer,
+    "distortion": _distortion,
     "table-2": partial(_table_2, 2),
     "table-2-of-10": partial(_table_2, 10),
 }
