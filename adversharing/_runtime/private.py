@@ -34,6 +34,7 @@ _NAMES = (
     "Tensor._is_zerotensor",
     "_assert_async",
     "_disable_dynamo",
+    "_foreach_mul_",
     "autograd.forward_ad._current_level",
     "nn.modules.module._global_forward_hooks",
     "nn.modules.module._global_forward_pre_hooks",
@@ -158,6 +159,15 @@ def current_stream(device: int) -> int:
     if IN_USE and hasattr(torch._C, "_cuda_getCurrentRawStream"):  # CPU builds lack it.
         return torch._C._cuda_getCurrentRawStream(device)
     return torch.cuda.current_stream(device).cuda_stream
+
+
+def scale_all(tensors: list[Tensor], factor: Tensor) -> None:
+    """Multiplies each in place by a 0-d tensor, which on a GPU takes one launch."""
+    if IN_USE:
+        torch._foreach_mul_(tensors, factor)
+    else:
+        for tensor in tensors:
+            tensor.mul_(factor)
 
 
 def is_bare_linear(layer: nn.Module) -> bool:

@@ -1,5 +1,6 @@
 """`attention_sum`, forward and backward."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -21,20 +22,22 @@ def cases(setup: Setup) -> Iterator[Case]:
     if not setup.quick:
         torch._dynamo.config.recompile_limit = 64
         ways["torch.compile"] = torch.compile(plain.attention, dynamic=True)
-    for shape in shapes.ragged(setup):
-        for project in (False, True):
-            yield _case(shape, project, ways | {"eager, real tokens": plain.gathered_attention})
+    for kind, listed in (("ragged", shapes.ragged(setup)), ("large", shapes.large(setup))):
+        for shape, project in itertools.product(listed, (False, True)):
+            gathered = {"eager, real tokens": plain.gathered_attention}
+            yield _case(kind, shape, project, ways | gathered)
     for shape in shapes.unpadded(setup):
-        yield _case(shape, True, ways)
+        yield _case("no padding", shape, True, ways)
 
 
-def _case(shape: shapes.Shape, project: bool, ways: dict[str, Callable[..., Tensor]]) -> Case:
+def _case(
+    kind: str, shape: shapes.Shape, project: bool, ways: dict[str, Callable[..., Tensor]]
+) -> Case:
     x, mask = shape.features(), None if shape.mask.all() else shape.mask
     parameters = list(ash.AttentionSum(shape.width, project=project).to(x.device).parameters())
     upstream, real = torch.randn_like(x[:, 0]), int(shape.mask.sum())
     return Case(
-        f"attention_sum, {'projected' if project else 'unprojected'}, "
-        + ("no padding" if mask is None else "ragged"),
+        f"attention_sum, {'projected' if project else 'unprojected'}, {kind}",
         str(shape),
         {
             name: gradients(partial(way, x, mask, *parameters), [x, *parameters], upstream)

@@ -77,3 +77,16 @@ def unpadded(setup: Setup) -> list[Shape]:
         Shape(torch.ones(batch, time, dtype=torch.bool, device=setup.device), width)
         for batch, time, width in (sizes[:2] if setup.quick else sizes)
     ]
+
+
+def large(setup: Setup) -> list[Shape]:
+    """Ragged batches that keep a GPU busy, where the usual ones mostly keep it waiting."""
+    if setup.device.type == "cpu" or not torch.version.cuda:
+        return []
+    return [
+        Shape(mask_of(drawn, setup.device), width)
+        for drawn, width in (
+            (lengths(setup.rng, near(setup, 4096), IRC_LINES), 256),
+            (setup.rng.integers(1, 513, near(setup, 256)), 768),
+        )
+    ]

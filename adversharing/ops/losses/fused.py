@@ -13,6 +13,7 @@ from adversharing._runtime.private import (
     is_plain,
     may_be_forward_mode,
     needs_gradient,
+    scale_all,
 )
 from adversharing._runtime.registry import gradients_of
 
@@ -81,7 +82,7 @@ class _FusedLoss(torch.autograd.Function):
             return None, None, *(None if grad is None else grad * factor for grad in grads)
         ctx.grads = None
         if not factor.is_cpu or factor.item() != 1:
-            grads = [None if grad is None else grad.mul_(factor) for grad in grads]
+            scale_all([grad for grad in grads if grad is not None], factor)
         return None, None, *grads
 
 
