@@ -114,9 +114,12 @@ def speed_figures(session: nox.Session) -> None:
     run += ["--append", "--quick", "--only", "attention_sum", "recurrent", "domain_adversary"]
     run += ["wasserstein_critic", "intent", "chat"]
     python(session, *run, "--threads", "1")
+    asked = "import adversharing; print(adversharing.build_info()['cpu_isa'])"
+    best = str(session.run(sys.executable, "-c", asked, silent=True, external=True)).strip()
     for ours, aten, libraries in (("avx2", "avx2", "AVX2"), ("baseline", "default", "SSE41")):
         limits = {"ATEN_CPU_CAPABILITY": aten, "ONEDNN_MAX_CPU_ISA": libraries}
-        python(session, *run, ADVERSHARING_CPU_ISA=ours, **limits)
+        if ours != best:
+            python(session, *run, ADVERSHARING_CPU_ISA=ours, **limits)
     tables(session)
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.nn.functional import cross_entropy
 
-from adversharing._runtime.checks import check_factor
+from adversharing._runtime.checks import check_factor, check_rate
 from adversharing._runtime.private import is_eager
 from adversharing._runtime.transfers import upload
 from adversharing.blocks.adversary import Adversary
@@ -64,9 +64,9 @@ class HeadOutput(NamedTuple):
 class AdaptiveHead(nn.Module):
     """Takes the place of a linear layer and its cross-entropy, and adapts to unlabelled rows.
 
-    For the first third of training it learns from the labels alone, and notes which classes it
-    predicts in each domain. Then it also trains on its surest guesses, held to that class mix, and
-    aligns the domains class by class. Call `tie_ramps`, which tells it how far training has come.
+    For most of training it learns from the labels alone, and notes which classes it predicts in
+    each domain. Then it also trains on its surest guesses, held to that class mix, and aligns the
+    domains class by class. Call `tie_ramps`, which tells it how far training has come.
 
     Args:
         dim: The features' width.
@@ -75,6 +75,9 @@ class AdaptiveHead(nn.Module):
         total_steps: How many steps your optimizer will take.
         class_mix: For any domains, the share of each class among the unlabelled rows, if you know
             it. That is worth more than anything that the head can estimate.
+        start: The share of training after which it adapts. An earlier start gains more where the
+            encoder has learnt the labels by then, and fixes its mistakes in place where it has not.
+            A domain whose mix is given starts after an eighth at the latest.
         alignment: What aligns the domains: a `DomainAdversary`, a `WassersteinCritic`, or nothing.
         label_smoothing: The share of each label's weight that is spread over all classes.
 
@@ -96,6 +99,7 @@ class AdaptiveHead(nn.Module):
         *,
         total_steps: int = 1000,
         class_mix: Mapping[Any, Sequence[float]] | None = None,
+        start: float = 0.7,
         alignment: Literal["adversary", "critic"] | None = "adversary",
         label_smoothing: float = 0.1,
     ) -> None:
@@ -117,7 +121,8 @@ class AdaptiveHead(nn.Module):
         told = [[0.0] * self.classes] * count
         for name, mix in (class_mix or {}).items():
             told[self.domains.position(plain(name))] = _checked_mix(name, mix, self.classes)
-        self.memory, self.recipe, self.calls = _Memory(told), Recipe(), 0
+        self.memory, self.calls = _Memory(told), 0
+        self.recipe = Recipe.starting_at(check_rate(start, "start"))
         self.label_smoothing = check_factor(label_smoothing, "label_smoothing")
 
     @property

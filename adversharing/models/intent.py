@@ -211,6 +211,7 @@ class IntentModel(nn.Module):
         def head(count: int) -> AdaptiveHead:
             made = AdaptiveHead(
                 *(read, count, len(columns_of)),
+                start=0.35,  # The trainer's schedule has fitted the labels by then.
                 alignment="adversary" if a.language_adversary else None,
                 label_smoothing=a.label_smoothing,
             )

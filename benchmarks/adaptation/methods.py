@@ -62,12 +62,11 @@ def _head(told: bool, clean: bool, sources: list[Rows], target: Rows, seed: int)
     return train(partial(WithHead, mix, clean), sources, target, seed)
 
 
-def _estimator(adapt: bool, told: bool, sources: list[Rows], target: Rows, seed: int) -> Predict:
+def _estimator(adapt: bool, sources: list[Rows], target: Rows, seed: int) -> Predict:
     from adversharing.estimators import AdaptiveClassifier
 
     (x, y, domain), last = stacked(sources, target), len(sources)
-    mix = {last: class_mix([target], count_classes(sources))} if told else None
-    model = AdaptiveClassifier(random_state=seed, class_mix=mix, verbose=False)
+    model = AdaptiveClassifier(random_state=seed, verbose=False)
     if not adapt:
         model.fit(_columns(x)[y >= 0], y[y >= 0])
         return lambda x: model.predict(_columns(x))
@@ -94,11 +93,10 @@ def _block(block: Callable[..., ash.Adversary]) -> Fit:
 UNADAPTED, UNADAPTED_ESTIMATOR = "unadapted", "AdaptiveClassifier, unadapted"
 METHODS: dict[str, Fit] = {
     UNADAPTED: partial(train, Method),
-    UNADAPTED_ESTIMATOR: partial(_estimator, False, False),
-    "AdaptiveClassifier": partial(_estimator, True, False),
+    UNADAPTED_ESTIMATOR: partial(_estimator, False),
+    "AdaptiveClassifier": partial(_estimator, True),
     "AdaptiveHead, given clean features": partial(_head, False, True),
     "AdaptiveHead": partial(_head, False, False),
-    "AdaptiveClassifier, told the mix": partial(_estimator, True, True),
     "AdaptiveHead, told the mix": partial(_head, True, False),
     "DomainAdversary": _block(ash.DomainAdversary),
     "WassersteinCritic": _block(ash.WassersteinCritic),

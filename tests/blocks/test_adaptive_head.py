@@ -44,6 +44,19 @@ def test_in_eval_mode_it_is_a_linear_layer_and_its_cross_entropy():
     torch.testing.assert_close(head.state_dict(), before)
 
 
+@pytest.mark.parametrize(
+    ("options", "first"), [({}, 7), ({"start": 0.3}, 3), ({"class_mix": {1: [1, 1]}}, 2)]
+)
+def test_unlabelled_rows_teach_nothing_before_the_start(options, first):
+    head, taught = ash.AdaptiveHead(4, 2, 2, total_steps=10, **options), []
+    for _ in range(10):
+        source, target = torch.randn(64, 4), torch.randn(64, 4, requires_grad=True)
+        one_call(head, None, source, target, torch.arange(64) % 2).backward()
+        taught.append(bool(target.grad.any()))
+        head.progress.step()
+    assert taught == [step >= first for step in range(10)]
+
+
 def test_it_resumes_exactly():
     def go_on(head):
         torch.manual_seed(2)
@@ -53,7 +66,7 @@ def test_it_resumes_exactly():
             head(x, DOMAIN, labels).loss.backward()
         return x.grad, head.state_dict()
 
-    first, second = (ash.AdaptiveHead(4, 3, 2, total_steps=12) for _ in range(2))
+    first, second = (ash.AdaptiveHead(4, 3, 2, total_steps=12, start=0.3) for _ in range(2))
     second.load_state_dict(copy.deepcopy(go_on(first)[1]))
     torch.testing.assert_close(go_on(first), go_on(second), rtol=0, atol=0)
 
@@ -81,6 +94,7 @@ def test_a_head_whose_progress_never_moves_says_so():
         ({}, [0.0, 1.0], r"expected \[2\] integers"),
         ({"class_mix": {1: [1, 1]}}, None, "expected 3 shares"),
         ({"class_mix": {"x": [1, 1, 1]}}, None, "unknown domain 'x'"),
+        ({"start": 1}, None, "start is 1"),
         ({"alignment": "mmd"}, None, "expected one of"),
     ],
 )

@@ -26,7 +26,7 @@ NAMES = [*LAYERS, *ADVERSARIES, "AdaptiveHead"]
 
 def adapting_head():
     """One that is halfway through its run."""
-    head = ash.AdaptiveHead(DIM, 2, DOMAINS, total_steps=2)
+    head = ash.AdaptiveHead(DIM, 2, DOMAINS, total_steps=2, start=0.35)
     head.progress.step()
     return head
 

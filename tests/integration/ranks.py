@@ -42,7 +42,7 @@ class Own(nn.Module):
                 "y": ash.WassersteinCritic(4, 3, two_sided=True),
             },
         )
-        self.head = ash.AdaptiveHead(4, 2, list("abc"), total_steps=4)
+        self.head = ash.AdaptiveHead(4, 2, list("abc"), total_steps=4, start=0.35)
 
     def forward(self, x, row, column):
         out = self.grid(x, row, column)

@@ -22,9 +22,11 @@ _LEVELS = 4096  # of how sure a guess is
 class Recipe(NamedTuple):
     """The schedule. Times are shares of the whole run."""
 
-    start: float = 0.35
+    start: float
     """How long a domain is left unadapted."""
-    start_if_told: float = 0.125
+    start_if_told: float
+    growth: float
+    """How fast the share of guesses that is trained on grows."""
     prior: float = 0.5
     """How much of a domain's log class mix its logits get."""
     sharpness: float = 2.0
@@ -35,8 +37,12 @@ class Recipe(NamedTuple):
     """What `drift` is before the domain's start."""
     first_share: float = 0.1
     """The share of each class's guesses that is trained on. It grows to `last_share`."""
-    growth: float = 2.0
     last_share: float = 0.9
+
+    @classmethod
+    def starting_at(cls, start: float) -> "Recipe":
+        """The share is fully grown some three fifths of the way from `start` to the end."""
+        return cls(start, min(start, 0.125), 1.3 / (1 - start))
 
 
 class Memory(NamedTuple):
