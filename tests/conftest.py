@@ -12,6 +12,9 @@ hypothesis.settings.register_profile(
     database=None,
     suppress_health_check=list(hypothesis.HealthCheck),
 )
+hypothesis.settings.register_profile(  # for sanitizers, as `--hypothesis-profile few`
+    "few", hypothesis.settings.get_profile("seeded"), max_examples=3
+)
 hypothesis.settings.load_profile("seeded")
 torch.backends.cudnn.allow_tf32 = False
 

@@ -96,7 +96,7 @@ def _by_torch(products: list[Product], like: Tensor) -> None:
         elif not in_place:
             out.copy_(result)
         if sums is not None:
-            sums.copy_(dense(terms[0][0]).sum(1))
+            torch.sum(dense(terms[0][0]), 1, dtype=sums.dtype, out=sums)
 
 
 def _select_rows(matrix: Tensor, rows: Tensor) -> Tensor:

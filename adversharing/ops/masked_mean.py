@@ -39,7 +39,7 @@ class _Mean(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, mask: Tensor) -> Tensor:
         query = x.new_zeros(x.shape[2], dtype=native.accumulator(x.dtype))
-        mean, weights, _ = pool_forward(x, query, None, None, mask, None, False)
+        mean, weights, _ = pool_forward(x, query, None, None, mask, None, None, False)
         ctx.weights, ctx.dtype, ctx.shape = weights, x.dtype, x.shape
         return mean
 

@@ -75,16 +75,20 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Makes what follows repeatable, and gives the caller's random state back afterwards."""
     before = torch.are_deterministic_algorithms_enabled()
     force = device.type == "cuda" and not before  # what we use of the CPU repeats already
+    deterministic: Any = torch.utils.deterministic
+    filled = deterministic.fill_uninitialized_memory
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
         _seed_torch(np.random.default_rng(seed), device)
         if force:
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
             torch.use_deterministic_algorithms(True, warn_only=True)
+            deterministic.fill_uninitialized_memory = False  # or each new tensor costs a launch
         try:
             yield
         finally:
             if force:
                 torch.use_deterministic_algorithms(False)
+                deterministic.fill_uninitialized_memory = filled
 
 
 def backward(loss: Tensor) -> None:

@@ -38,7 +38,9 @@ def pretrained(data: Path, seed: int) -> Runs:
 
     def rows(part: str, *languages: str) -> list[dict[str, Any]]:
         table = (row.values for row in read_table(data / f"utterances/{part}.jsonl.gz", ["text"]))
-        return [row for row in table if row["task"] == "intent" and row["language"] in languages]
+        return [
+            dict(row) for row in table if row["task"] == "intent" and row["language"] in languages
+        ]
 
     def run(use_unlabelled: bool) -> Record:
         others = [row | {"label": None} for row in rows("train", "de", "ja")]

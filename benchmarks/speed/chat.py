@@ -71,9 +71,8 @@ class PlainModel(nn.Module):
         sample, agent = b.agent_mask.nonzero().unbind(1)
         lines = torch.where(b.speakers[sample] == agent[:, None], b.context[sample], len(u))
         states = self.agent_gru(nn.functional.embedding(lines, torch.cat([u, self.silent])))[1][0]
-        a = states.new_zeros(*b.agent_mask.shape, states.shape[1]).index_put(
-            (sample, agent), states
-        )
+        a = states.new_zeros(*b.agent_mask.shape, states.shape[1])
+        a[sample, agent] = states
         h = torch.cat([a[:, 0], a.masked_fill(~b.agent_mask[..., None], -torch.inf).amax(1)], 1)
 
         with torch.autocast(h.device.type, enabled=False):

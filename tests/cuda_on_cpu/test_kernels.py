@@ -70,6 +70,11 @@ def test_attention_sum_at_the_edges(mask, dim):
     check_attention(mask, dim, None, torch.float32, "cpu", reverse=None)
 
 
+def test_attention_sum_projecting_only_the_real_tokens(monkeypatch):
+    monkeypatch.setattr("adversharing.ops.attention_sum.op._LEAST_GATHERED", 0)
+    check_attention(ragged_mask(3, 35), 24, 8, torch.float32, "cpu")
+
+
 def test_attention_sum_misaligned():
     inputs = agreement.attention_inputs(torch.ones(2, 3, dtype=torch.bool), 8, None)
     agreement.assert_agree(

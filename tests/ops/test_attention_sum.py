@@ -31,6 +31,12 @@ def test_equals_the_reference_across_tiles_and_threads(backend, dtype, key_dim, 
     check_attention(ragged_mask(batch, time), dim, key_dim, dtype, backend)
 
 
+@given(mask=masks(), dtype=st.sampled_from(DTYPES))
+def test_projecting_only_the_real_tokens_equals_the_reference(device, monkeypatch, mask, dtype):
+    monkeypatch.setattr("adversharing.ops.attention_sum.op._LEAST_GATHERED", 0)
+    check_attention(mask, 12, 8, dtype, device)
+
+
 def test_the_reference_is_the_published_formula():
     x, query, weight, bias = attention_inputs(torch.ones(1, 4, dtype=torch.bool), 5, 3)
     expected = (torch.tanh(x[0] @ weight.T + bias) @ query).softmax(0) @ x[0]
@@ -86,6 +92,7 @@ def test_opcheck(device, key_dim, static):
         *[*inputs, None, None][:4],
         mask.to(device),
         torch.tensor(0.5, device=device),
+        None,
         static,
     )
     report = torch.library.opcheck(torch.ops.adversharing.attention_sum, arguments)

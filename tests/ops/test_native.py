@@ -39,7 +39,7 @@ def test_importing_needs_only_torch():
 def test_a_raw_op_checks_its_buffers(query):
     with pytest.raises(ValueError, match=r"query is .*; expected 4 contiguous float32"):
         torch.ops.adversharing.attention_sum(
-            torch.ones(2, 3, 4), query, None, None, None, None, False
+            torch.ones(2, 3, 4), query, None, None, None, None, None, False
         )
 
 

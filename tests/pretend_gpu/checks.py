@@ -75,14 +75,36 @@ def test_options_and_calls_for_each_domain_stop_waiting(make, has_task):
     assert not waits
 
 
-def test_a_recurrent_layer_takes_cudnn_in_bf16_and_one_launch_with_dropout():
-    x = torch.randn(3, 50, 4, device=DEVICE)
+@pytest.mark.parametrize("make", [ash.GRU, ash.nn.GRU])
+@pytest.mark.parametrize(
+    ("rows", "hidden", "dropout", "on_cudnn"),
+    [(3, 64, 0, False), (3, 300, 0, True), (3, 300, 0.5, False), (4000, 128, 0, True)],
+)
+def test_cudnn_takes_wide_layers_and_large_batches(make, rows, hidden, dropout, on_cudnn):
+    options = {"batch_first": True} if make is ash.nn.GRU else {}
+    layer = make(4, hidden, recurrent_dropout=dropout, **options).to(DEVICE)
+    count_afresh()
+    layer(torch.randn(rows, 2, 4, device=DEVICE))[0].sum().backward()
+    assert launches["cuDNN torch.float32"] == on_cudnn
+    assert launches["RecurrentForward"] == launches["RecurrentBackward"] == (not on_cudnn)
+
+
+def test_bf16_reaches_cudnn():
     count_afresh()
     with torch.autocast("cuda", torch.bfloat16):
-        ash.BiLSTM(4, 4).to(DEVICE)(x)
+        ash.BiLSTM(4, 256).to(DEVICE)(torch.randn(3, 5, 4, device=DEVICE))
     assert launches["cuDNN torch.bfloat16"] == 1
-    ash.nn.LSTM(4, 4, recurrent_dropout=0.5).to(DEVICE)(x)[0].sum().backward()
-    assert (launches["RecurrentForward"], launches["RecurrentBackward"]) == (1, 1)
+
+
+@pytest.mark.parametrize(("home", "expected"), [("cpu", 0), (DEVICE, 1)], ids=str)
+@pytest.mark.parametrize("make", [ash.AttentionSum, lambda dim: ash.GRU(dim, 4)])
+def test_only_a_mask_on_the_gpu_is_waited_for_and_once(monkeypatch, make, home, expected):
+    monkeypatch.setattr("adversharing.ops.attention_sum.op._LEAST_GATHERED", 0)
+    block, (x, _, mask) = make(6).to(DEVICE), zoo.inputs(device=DEVICE)
+    mask = mask.to(home)
+    count_afresh()
+    block(x, mask).sum().backward()
+    assert waits.total() == expected
 
 
 def test_where_the_kernels_do_not_load_it_warns_once_and_takes_the_references(monkeypatch):
@@ -126,7 +148,7 @@ def test_the_intent_trainer(steps, tmp_path, options):
         UTTERANCES, layout=LAYOUT, out=tmp_path, epochs=1, batch_size=100, quiet=True, **options
     )
     assert steps[-1][0].total() == 1, steps[-1]
-    assert options or steps[-1][1] <= 620
+    assert options or steps[-1][1] <= 670  # each of the scan's products counts
     model = intent.load(tmp_path)
     assert model.device == DEVICE
     on_cpu = intent.load(tmp_path, device="cpu").predict(["hello there", ""], "en", "act")

@@ -5,6 +5,7 @@ import ctypes
 import subprocess
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import torch
 import torch._dynamo  # It must look at the machine before we change it.
@@ -22,6 +23,7 @@ _ANSWERS = {
     "current_device": 0,
     "get_device_name": "pretend GPU",
     "get_device_capability": (9, 0),
+    "get_device_properties": SimpleNamespace(multi_processor_count=132),
     "memory_allocated": 0,
     "max_memory_allocated": 1,
     "device": contextlib.nullcontext(),

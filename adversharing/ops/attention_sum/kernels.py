@@ -12,11 +12,11 @@ _CPU_PARTS = 64  # the most partial sums of the query's gradient; fixed, so thre
 class _Tokens:
     """The tokens that get projected, and the arguments that the kernels have in common.
 
-    On the CPU these are the real tokens. A GPU would have to stop to count them, so there all are
-    projected, with zeros in place of the padding.
+    On the CPU these are the real tokens. On a GPU they are so only if the host has counted them,
+    and otherwise all are projected.
     """
 
-    def __init__(self, x: Tensor, mask: Tensor | None, projected: bool) -> None:
+    def __init__(self, x: Tensor, mask: Tensor | None, projected: bool, count: int | None) -> None:
         self.x, self.mask = x.contiguous(), None if mask is None else mask.contiguous()
         batch, time, dim = x.shape
         self.count, self.real, slots = batch * time, None, None
@@ -26,6 +26,10 @@ class _Tokens:
             count = native.run("RealTokens", x, mask=self.mask, real=real, slots=numbers)
             if count < self.count:
                 self.count, self.real, slots = count, real[:count], numbers
+        elif projected and self.mask is not None and count is not None and count < self.count:
+            flat = self.mask.view(-1)
+            self.count, self.real = count, flat.nonzero_static(size=count).view(-1)
+            slots = flat.cumsum(0).sub_(1)
         self.arguments = {
             "batch": batch,
             "time": time,
@@ -36,9 +40,10 @@ class _Tokens:
             "count": self.count,
         }
 
-    def rows(self) -> Operand:
+    def rows(self, *, summed: bool = False) -> Operand:
+        """Padding may hold NaN, so it is cleared for a product that is `summed` over the rows."""
         rows = self.x.flatten(0, 1)
-        if self.mask is not None and native.on_gpu(rows):
+        if summed and self.mask is not None and self.real is None and native.on_gpu(rows):
             return torch.where(self.mask.view(-1, 1), rows, 0)
         return rows_of(rows, self.real)
 
@@ -50,10 +55,11 @@ def pool_forward(
     bias: Tensor | None,
     mask: Tensor | None,
     reverse: Tensor | None,
+    count: int | None,
     static: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Returns the pooled vectors, the weights and the keys."""
-    (batch, time, dim), tokens = x.shape, _Tokens(x, mask, weight is not None)
+    """Returns the pooled vectors, the weights and the keys. `count` is the mask's sum."""
+    (batch, time, dim), tokens = x.shape, _Tokens(x, mask, weight is not None, count)
     if weight is None:
         keys = x.new_empty(0)
     else:
@@ -99,7 +105,7 @@ def pool_backward(
     `overwrite` spoils the keys.
     """
     (batch, time, dim), key_dim = x.shape, query.shape[0]
-    tokens = _Tokens(x, mask, weight is not None)
+    tokens = _Tokens(x, mask, weight is not None, keys.shape[0])
     if grad_weights is not None:
         if mask is not None:
             grad_weights = torch.where(mask, grad_weights, 0)
@@ -140,7 +146,8 @@ def pool_backward(
         products.append(Product(through, [(grad_keys, weight.contiguous())]))
     if wants_weight:
         grads += [weight.new_empty(key_dim, dim), weight.new_empty(key_dim)]
-        products.append(Product(grads[-2], [(grad_keys.t(), tokens.rows())], None, grads[-1]))
+        terms = [(grad_keys.t(), tokens.rows(summed=True))]
+        products.append(Product(grads[-2], terms, None, grads[-1]))
     multiply(products, x)
     if wants_x:
         native.run(

@@ -12,6 +12,8 @@ from adversharing._runtime.registry import define, fake_rows, has_kernel, may_ov
 from adversharing.ops.attention_sum.kernels import pool_backward, pool_forward
 from adversharing.ops.attention_sum.specification import reference
 
+_LEAST_GATHERED = 2**32  # multiply-adds in the projection of all positions
+
 
 @overload
 def attention_sum(
@@ -66,7 +68,7 @@ def attention_sum(
         >>> ash.functional.attention_sum(x, query=torch.zeros(2))
         tensor([[2., 2.]])
     """
-    mask = check_sequence(x, mask)
+    given, mask = mask, check_sequence(x, mask)
     narrow = None if weight is None else autocast_dtype(x, weight)
     x = x.to(narrow) if narrow else x
     _check_parameters(x, query, weight, bias, bool(narrow))
@@ -74,13 +76,30 @@ def attention_sum(
     dtype, wide = x.dtype, native.accumulator(x.dtype)
     if has_kernel(x):
         query = query if query.dtype == wide else query.to(wide)
-        pooled, weights, _ = _attention_sum(x, query, weight, bias, mask, scale, may_be_traced())
+        count = _count_if_it_pays(x, query, weight, given) if native.on_gpu(x) else None
+        options = mask, scale, count, may_be_traced()
+        pooled, weights, _ = _attention_sum(x, query, weight, bias, *options)
         if pooled.requires_grad and dtype == wide:
             pooled = pooled.clone()  # The op has saved its own, and callers may change theirs.
     else:
         pooled, weights = reference(x, query, weight, bias, mask=mask, reverse=scale)
     pooled = pooled if dtype == wide else pooled.to(dtype)
     return (pooled, weights.to(dtype, copy=True)) if return_weights else pooled
+
+
+def _count_if_it_pays(
+    x: Tensor, query: Tensor, weight: Tensor | None, mask: Tensor | None
+) -> int | None:
+    """The number of real tokens, if a GPU should gather them and project only those.
+
+    That takes a few more launches, and a wait for a mask that is on the GPU.
+    """
+    if weight is None or mask is None or not is_plain(x, query, weight, mask):
+        return None
+    if x.numel() * weight.shape[0] < _LEAST_GATHERED:
+        return None
+    captured = x.is_cuda and torch.cuda.is_current_stream_capturing()
+    return None if captured else int(mask.count_nonzero())
 
 
 def _check_parameters(
@@ -120,7 +139,7 @@ def _fake_backward(*args: Any) -> list[Tensor]:
 
 
 def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    x, query, weight, _, mask, reverse, _ = inputs
+    x, query, weight, _, mask, reverse, *_ = inputs
     ctx.set_materialize_grads(False)
     ctx.mark_non_differentiable(output[2])
     ctx.save_for_backward(x, query, weight, mask, reverse, *output)
@@ -140,7 +159,7 @@ def _gradients(ctx: Any, grad_pooled: Tensor | None, grad_weights: Tensor | None
         grad_query if wanted[1] else None,
         rest[-2] if wanted[2] else None,
         rest[-1] if wanted[3] else None,
-        *[None] * 3,
+        *[None] * 4,
     )
 
 
@@ -153,7 +172,7 @@ _attention_sum_backward = define(
 )
 _attention_sum = define(
     "attention_sum(Tensor x, Tensor query, Tensor? weight, Tensor? bias, Tensor? mask, "
-    "Tensor? reverse, bool static) -> (Tensor, Tensor, Tensor)",
+    "Tensor? reverse, int? count, bool static) -> (Tensor, Tensor, Tensor)",
     pool_forward,
     _fake_forward,
     setup_context=_setup_context,

@@ -1,5 +1,6 @@
 """Recurrent layers by way of torch's own, which on a GPU is cuDNN. It has no recurrent dropout."""
 
+import functools
 from collections.abc import Sequence
 
 import torch
@@ -9,6 +10,24 @@ from adversharing._runtime.checks import full_precision
 from adversharing._runtime.private import is_eager
 from adversharing.ops.recurrent.arguments import State
 from adversharing.ops.recurrent.packing import Packing
+
+_MOST_WEIGHTS = 200_000  # that a multiprocessor reads in a step of the scan; measured on an H100
+
+
+@functools.cache
+def _rows_at_once(device: int) -> int:
+    """The scan gives four rows to a block, and a multiprocessor runs one block at a time."""
+    return 4 * torch.cuda.get_device_properties(device).multi_processor_count
+
+
+def scan_beats_cudnn(weight_hh: Tensor, directions: int, rows: float) -> bool:
+    """Whether our scan is the faster on a GPU, for this many rows in the average step.
+
+    cuDNN launches kernels at every step, and spreads each product over the whole chip. The scan is
+    one launch, but each block reads all the recurrent weights at every step.
+    """
+    turns = max(1, directions * rows / _rows_at_once(weight_hh.get_device()))
+    return turns * weight_hh.numel() <= _MOST_WEIGHTS
 
 
 def suits_cudnn(x: Tensor, dtype: torch.dtype) -> bool:

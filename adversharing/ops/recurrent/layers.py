@@ -13,9 +13,10 @@ _MOST_VALUES = 2**20  # of a layer's gates, over all tokens
 
 
 def suits_one_call(x: Tensor, parameters: Sequence[Tensor], start: Sequence[Tensor]) -> bool:
-    """For eager tensors on the CPU, outside autocast."""
+    """For eager tensors outside autocast."""
     return (
         IN_USE
+        and x.is_cpu
         and not needs_gradient(x, *parameters, *start)
         and x.dtype in (torch.float32, torch.float64)
         and x.shape[0] * parameters[0].shape[0] <= _MOST_VALUES

@@ -11,7 +11,7 @@ from adversharing._runtime.private import is_eager
 from adversharing._runtime.registry import has_kernel
 from adversharing._runtime.transfers import upload
 from adversharing.ops.recurrent.arguments import Cell, Layout, State
-from adversharing.ops.recurrent.cudnn import cudnn_recurrent, suits_cudnn
+from adversharing.ops.recurrent.cudnn import cudnn_recurrent, scan_beats_cudnn, suits_cudnn
 from adversharing.ops.recurrent.onnx import onnx_recurrent
 from adversharing.ops.recurrent.registration import fused_scan
 from adversharing.ops.recurrent.specification import packed_reference, reference
@@ -61,6 +61,12 @@ def recurrent(
         )
     dtype = narrow or x.dtype
     on_cudnn = keep is None and suits_cudnn(x, dtype)
+    if mask is not None and mask.is_cuda and is_eager(x, mask):
+        mask = mask.cpu()  # Both passes plan on the host, and this way only one waits.
+    if on_cudnn and has_kernel(x):
+        batch, time = (x if index is None else index).shape[:2]
+        rows = batch if mask is None else int(mask.count_nonzero()) / max(time, 1)
+        on_cudnn = not scan_beats_cudnn(parameters[1], len(parameters) // 4, rows)
     if not on_cudnn and has_kernel(x):
         wants = not last_only, last_only
         output, (last, _) = fused_scan(
