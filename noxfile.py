@@ -11,7 +11,7 @@ import nox
 nox.options.sessions = ["lint", "types", "docs", "tests", "public_api"]
 nox.options.default_venv_backend = "none"
 ROOT = Path(__file__).parent.resolve()
-OLDEST_TORCH, TESTED_TORCH = "torch==2.11.*", "torch==2.13.0"
+OLDEST_TORCH, TESTED_TORCH = "torch==2.11.*", "torch==2.16.0"
 
 
 def python(session: nox.Session, *arguments: str | Path, **environment: str) -> None:

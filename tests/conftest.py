@@ -24,6 +24,8 @@ GPUS = ["cuda"] * torch.cuda.is_available()
 def pytest_runtest_setup(item):
     if item.get_closest_marker("shortcut") and not private.IN_USE:
         pytest.skip("this torch is used through its public API alone")
+    if item.get_closest_marker("torchscript") and not hasattr(torch.jit, "trace"):
+        pytest.skip("this torch has no TorchScript")
 
 
 @pytest.fixture(autouse=True)

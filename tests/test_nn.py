@@ -140,8 +140,13 @@ def dual(layer, x):
     [
         dual,
         lambda layer, x: torch.func.grad(lambda x: layer(x)[0].sum())(x),
-        lambda layer, x: torch.jit.trace(layer, x)(2 * x),
-        lambda layer, x: torch.jit.script(nn.Sequential(layer))(x),
+        pytest.param(
+            lambda layer, x: torch.jit.trace(layer, x)(2 * x), marks=pytest.mark.torchscript
+        ),
+        pytest.param(
+            lambda layer, x: torch.jit.script(nn.Sequential(layer))(x),
+            marks=pytest.mark.torchscript,
+        ),
         lambda layer, x: torch.compile(layer, backend="eager")(x),
         lambda layer, x: torch.export.export(layer, (x,)).module()(2 * x),
         lambda layer, x: pickle.loads(pickle.dumps(layer))(x),

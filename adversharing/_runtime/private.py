@@ -11,16 +11,13 @@ import functools
 import operator
 import os
 from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 
-P = ParamSpec("P")
-R = TypeVar("R")
-
-TESTED_VERSIONS = ("2.11", "2.12", "2.13")
+TESTED_VERSIONS = ("2.11", "2.12", "2.13", "2.16")
 IS_FORBIDDEN = os.environ.get("ADVERSHARING_PUBLIC_API") == "1"
 ORDINARY_TYPES = {Tensor, nn.Parameter}
 _NAMES = (
@@ -51,6 +48,8 @@ def is_known(module: Any) -> bool:
 
 
 IN_USE = not IS_FORBIDDEN and is_known(torch)
+# torch is removing TorchScript, and where it is gone nothing traces.
+_is_jit_tracing = getattr(getattr(torch, "jit", None), "is_tracing", lambda: False)
 if IN_USE:
     _is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
     _is_batched = torch._C._functorch.is_legacy_batchedtensor  # as under `is_grads_batched`
@@ -78,7 +77,7 @@ def is_transformed() -> bool:
     """Whether this runs under `torch.func`, where a module may not change its buffers."""
     if IN_USE:
         return torch._C._are_functorch_transforms_active()
-    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+    if torch.compiler.is_compiling() or _is_jit_tracing():
         return False
     try:
         _RefusedByTransforms.apply()
@@ -106,7 +105,7 @@ def is_eager(*tensors: Tensor) -> bool:
     """Whether Python runs at every call, so that it may hook these tensors and read them."""
     if IN_USE:
         return is_plain(*tensors)
-    if torch.compiler.is_compiling() or torch.jit.is_tracing() or is_transformed():
+    if torch.compiler.is_compiling() or _is_jit_tracing() or is_transformed():
         return False
     try:
         return all(type(x) in ORDINARY_TYPES and x.data_ptr() >= 0 for x in tensors)
@@ -189,7 +188,7 @@ def attributes(module: nn.Module, names: Sequence[str]) -> list[Any]:
     return [own[name] if name in own else getattr(module, name) for name in names]
 
 
-def never_compiled(function: Callable[P, R]) -> Callable[P, R]:
+def never_compiled[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """`torch.compiler.disable`, without the second that importing the compiler takes."""
     if not IN_USE:
         return torch.compiler.disable(function)
@@ -202,7 +201,7 @@ def never_compiled(function: Callable[P, R]) -> Callable[P, R]:
     return call
 
 
-def constant_when_compiled(function: Callable[P, R]) -> Callable[P, R]:
+def constant_when_compiled[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """`torch.compiler.assume_constant_result`, likewise without importing the compiler."""
     if not IN_USE:
         return torch.compiler.assume_constant_result(function)

@@ -69,7 +69,7 @@ def probe(features: Any, domain: Any, *, seed: int = 0, max_per_domain: int = 40
     if not np.isfinite(x).all():
         raise ValueError("features hold NaN or infinity; expected finite values")
     names, y, counts = np.unique(labels, return_inverse=True, return_counts=True)
-    if len(names) < 2 or min(counts.min(), max_per_domain) < FEWEST:
+    if len(names) < 2 or min(int(counts.min()), max_per_domain) < FEWEST:
         found = dict(itertools.islice(zip(names.tolist(), counts.tolist(), strict=True), 20))
         raise ValueError(
             f"the domains' counts are {found}; expected 2 or more of at least {FEWEST}"

@@ -1,18 +1,17 @@
 """Swaps the recurrent layers of an existing model for ours."""
 
 import functools
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import nn
 from torch.nn.utils.parametrize import is_parametrized
 
 from adversharing.nn.recurrent import GRU, LSTM
 
-M = TypeVar("M", bound=nn.Module)
 _FUSED = {nn.LSTM: LSTM, nn.GRU: GRU}
 
 
-def fuse(model: M) -> M:
+def fuse[M: nn.Module](model: M) -> M:
     """Makes every `nn.LSTM` and `nn.GRU` in a model an `ash.nn.LSTM` or `ash.nn.GRU`, in place.
 
     The layers keep their `Parameter` objects and their hooks, so optimizers and checkpoints go on

@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -29,9 +29,6 @@ Backward = Callable[[Tensor], None]
 
 class Tabled(Protocol):
     def table(self, title: str) -> Table: ...
-
-
-Scores = TypeVar("Scores", bound=Tabled)
 
 
 class DevScore(NamedTuple):
@@ -169,7 +166,7 @@ class Run:
         self.model.eval()
         return self.position.history
 
-    def conclude(
+    def conclude[Scores: Tabled](
         self, title: str, score: Callable[[], Scores], report: Callable[[Path, Scores], None]
     ) -> None:
         """Shows the finished model's scores and writes its report, where either is wanted."""

@@ -31,7 +31,7 @@ def pictures(
     title: str, vectors: np.ndarray, colourings: dict[str, Sequence[str]]
 ) -> list[Picture]:
     """The same two principal components, coloured in several ways."""
-    chosen = np.random.default_rng(0).permutation(len(vectors))[:_MOST_POINTS]
+    chosen = np.random.default_rng(0).permutation(len(vectors))[:_MOST_POINTS].tolist()
     centred = vectors[chosen] - vectors[chosen].mean(0)
     flat = np.pad(centred @ np.linalg.svd(centred, full_matrices=False).Vh[:2].T, ((0, 0), (0, 1)))[
         :, :2

@@ -1,6 +1,6 @@
 """The settings that every model's training has."""
 
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -46,10 +46,9 @@ class TrainingSettings(Settings):
         return max(epochs, -(-self.min_steps // steps_per_epoch))
 
 
-S = TypeVar("S", bound=TrainingSettings)
-
-
-def from_preset(presets: dict[str, S], name: str, changes: dict[str, Any]) -> S:
+def from_preset[S: TrainingSettings](
+    presets: dict[str, S], name: str, changes: dict[str, Any]
+) -> S:
     if name not in presets:
         raise InputError(f"unknown preset {name!r}; the presets are {list(presets)}")
     exact = {"min_steps": 0} if any(key.endswith("epochs") for key in changes) else {}

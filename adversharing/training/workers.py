@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import distributed, nn
@@ -11,7 +11,6 @@ from torch import distributed, nn
 from adversharing import build_info
 from adversharing.errors import InputError
 
-T = TypeVar("T")
 Device = torch.device | str | None
 
 
@@ -40,7 +39,7 @@ class Workers:
 
     rank, count = 0, 1
 
-    def share(self, items: Sequence[T]) -> Sequence[T]:
+    def share[T](self, items: Sequence[T]) -> Sequence[T]:
         """This process's part. Each item is in exactly one."""
         return items[self.rank :: self.count]
 

@@ -162,6 +162,7 @@ def test_autocast_with_a_grad_scaler(name, dtype, device):
     assert (layer.weight.grad - expected).norm() < 0.1 * expected.norm()
 
 
+@pytest.mark.torchscript
 def test_the_sign_survives_jit_tracing():
     x = torch.ones(2, requires_grad=True)
     torch.jit.trace(lambda x: reverse_gradient(x, 0.5), x)(x).sum().backward()

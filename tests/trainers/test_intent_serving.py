@@ -91,7 +91,7 @@ def test_each_label_s_scores_are_scikit_learn_s(model):
         [r.label for r in own],
         [p.label for p in model.predict([r.text for r in own], task="topic")],
     )
-    expected = precision_recall_fscore_support(truth, predicted, zero_division=0)
+    expected = precision_recall_fscore_support(truth, predicted, average=None, zero_division=0)
     found = [[*s[3:], s.samples] for s in scores.labels if s.task == "topic"]
     np.testing.assert_allclose(found, np.transpose(expected))
     worst = next(c for c in scores.to_json()["confusions"] if c["task"] == "topic")
