@@ -1,4 +1,4 @@
-// Tells a CPU-only torch that it has one CUDA device, so that autograd will visit tensors there.
+// Tells torch that it has one CUDA device, so that autograd will visit tensors there.
 #include <ATen/detail/CUDAHooksInterface.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 

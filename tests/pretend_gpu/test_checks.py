@@ -9,7 +9,7 @@ import torch
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(torch.backends.cuda.is_built(), reason="needs a torch without CUDA")
+@pytest.mark.skipif(torch.cuda.is_available(), reason="would hide a real GPU")
 def test_blocks_and_trainers_on_a_pretend_gpu():
     checks = Path(__file__).with_name("checks.py")
     command = [sys.executable, "-m", "tests.pretend_gpu", "-m", "pytest", "-q", checks]
