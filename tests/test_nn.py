@@ -51,12 +51,12 @@ def as_state(parts):
     used=st.sets(st.integers(0, 2), min_size=1),
 )
 def test_results_and_gradients_are_torch_s(
-    kernels_run, device, kind, options, form, lengths, from_state, used
+    kernels_run, kind, options, form, lengths, from_state, used
 ):
-    ours, theirs = both(kind, 3, **options, dtype=torch.float64, device=device)
+    ours, theirs = both(kind, 3, **options, dtype=torch.float64)
     batch = [] if form == "unbatched" else [len(lengths)]
     shape = [*batch, max(lengths)] if options["batch_first"] else [max(lengths), *batch]
-    x = torch.randn(*shape, 3, dtype=torch.float64, device=device, requires_grad=True)
+    x = torch.randn(*shape, 3, dtype=torch.float64, requires_grad=True)
     shape = theirs.num_layers * (1 + theirs.bidirectional), *batch, theirs.hidden_size
     start = [x.new_empty(shape).normal_() for _ in range(from_state * (1 + (kind is nn.LSTM)))]
     start = [part.requires_grad_() for part in start]
@@ -79,8 +79,7 @@ def test_results_and_gradients_are_torch_s(
     assert kernels_run.count("RecurrentBackward") == options["num_layers"]
     with torch.no_grad():
         torch.testing.assert_close(call(ours), call(theirs), rtol=0, atol=1e-12)
-    in_one_call = device == "cpu" and ash.build_info()["private_api"]
-    assert (kernels_run[-1] == "RecurrentLayers") == in_one_call
+    assert (kernels_run[-1] == "RecurrentLayers") == ash.build_info()["private_api"]
 
 
 @kinds
@@ -173,16 +172,13 @@ def test_a_projection_goes_to_torch():
 
 @kinds
 @pytest.mark.parametrize("packed", [False, True])
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-def test_autocast_gives_torch_s_dtypes(device, kind, packed, dtype):
-    if device == "cpu" and not (
-        dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    ):
-        pytest.skip("torch's LSTM needs instructions for this dtype")
-    x = torch.randn(4, 2, 3, device=device)
+def test_autocast_gives_torch_s_dtypes(kind, packed):
+    if not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        pytest.skip("torch's LSTM needs bf16 instructions")
+    x = torch.randn(4, 2, 3)
     x = pack_padded_sequence(x, [4, 2]) if packed else x
-    with torch.autocast(device, dtype):
-        results = [tensors(layer(x)) for layer in both(kind, 3, 4, 2, device=device)]
+    with torch.autocast("cpu", torch.bfloat16):
+        results = [tensors(layer(x)) for layer in both(kind, 3, 4, 2)]
     torch.testing.assert_close(*results, rtol=0, atol=3e-2)
 
 

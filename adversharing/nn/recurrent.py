@@ -14,7 +14,6 @@ from adversharing._runtime.checks import autocast_dtype, check_rate
 from adversharing._runtime.private import attributes, is_eager, may_be_forward_mode, never_compiled
 from adversharing.ops.recurrent import draw_keep, packed_recurrent
 from adversharing.ops.recurrent.arguments import Cell, State
-from adversharing.ops.recurrent.cudnn import scan_beats_cudnn
 from adversharing.ops.recurrent.layers import run_layers, suits_one_call
 
 
@@ -38,8 +37,7 @@ class Fused(nn.RNNBase):
         states = [] if hx is None else [*hx] if self._cell == "lstm" else [hx]
         names = _parameter_names(self.num_layers, self.bidirectional, self.bias)
         parameters = attributes(self, names)
-        drops = self.training and self.recurrent_dropout > 0  # which torch's own cannot do
-        if not self._serves(x, states, parameters, drops):
+        if not self._serves(x, states, parameters):
             return super().forward(input, hx)
 
         if packed:
@@ -50,10 +48,6 @@ class Fused(nn.RNNBase):
             sizes = torch.full((time,), shape.numel(), device=native.CPU)
         if not self._fits(x, packed, shape, states, parameters[0]):
             return super().forward(input, hx)  # It raises the error that callers know.
-        if x.is_cuda and not drops:
-            rows = x.shape[:-1].numel() / len(sizes)
-            if not scan_beats_cudnn(parameters[1], 1 + self.bidirectional, rows):
-                return super().forward(input, hx)
 
         dtype = self._result_dtype(x, packed, states)
         if states:
@@ -73,17 +67,15 @@ class Fused(nn.RNNBase):
             final = [state.squeeze(1) for state in final]
         return output, tuple(final) if self._cell == "lstm" else final[0]
 
-    def _serves(self, x: Any, states: list[Any], parameters: list[Tensor], drops: bool) -> bool:
-        """Whether our op can take this call."""
+    def _serves(self, x: Any, states: list[Any], parameters: list[Tensor]) -> bool:
+        """Whether to take our op: where it is the faster, or torch lacks what is asked for."""
         are_tensors = isinstance(x, Tensor) and all(isinstance(t, Tensor) for t in states)
         if self.proj_size or not are_tensors or x.dim() < 2 or not x.numel():
             return False
-        if drops:
+        if self.training and self.recurrent_dropout:
             return True
         tensors = x, *states, *parameters
-        if not (is_eager(*tensors) and native.serves(x)):
-            return False
-        if x.is_cuda and torch.cuda.is_current_stream_capturing():  # Ours plans on the host.
+        if not (x.is_cpu and is_eager(*tensors)):
             return False
         return not (may_be_forward_mode() and any(map(_has_tangent, tensors)))
 
@@ -169,10 +161,10 @@ def _has_tangent(x: Tensor) -> bool:
 
 
 class LSTM(Fused, nn.LSTM):
-    """`torch.nn.LSTM`, several times as fast, with the same call and `state_dict`.
+    """`torch.nn.LSTM`, several times as fast on a CPU, with the same call and `state_dict`.
 
-    What the kernel does not serve goes to torch's own code: `proj_size`, tracing and export,
-    `torch.func`, forward-mode or second derivatives, and on a GPU, wide layers and large batches.
+    What the kernel does not serve goes to torch's own code: `proj_size`, GPUs, tracing and export,
+    `torch.func`, and forward-mode or second derivatives.
 
     Args:
         *args: Those of `torch.nn.LSTM`, as are all the keywords but the next.
@@ -190,7 +182,7 @@ class LSTM(Fused, nn.LSTM):
 
 
 class GRU(Fused, nn.GRU):
-    """`torch.nn.GRU`, several times as fast, with the same call and `state_dict`.
+    """`torch.nn.GRU`, several times as fast on a CPU, with the same call and `state_dict`.
 
     It leaves the same cases to torch's own code as `LSTM` does.
 

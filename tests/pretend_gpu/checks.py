@@ -75,18 +75,25 @@ def test_options_and_calls_for_each_domain_stop_waiting(make, has_task):
     assert not waits
 
 
-@pytest.mark.parametrize("make", [ash.GRU, ash.nn.GRU])
 @pytest.mark.parametrize(
     ("rows", "hidden", "dropout", "on_cudnn"),
     [(3, 64, 0, False), (3, 300, 0, True), (3, 300, 0.5, False), (4000, 128, 0, True)],
 )
-def test_cudnn_takes_wide_layers_and_large_batches(make, rows, hidden, dropout, on_cudnn):
-    options = {"batch_first": True} if make is ash.nn.GRU else {}
-    layer = make(4, hidden, recurrent_dropout=dropout, **options).to(DEVICE)
+def test_cudnn_takes_wide_layers_and_large_batches(rows, hidden, dropout, on_cudnn):
+    layer = ash.GRU(4, hidden, recurrent_dropout=dropout).to(DEVICE)
     count_afresh()
     layer(torch.randn(rows, 2, 4, device=DEVICE))[0].sum().backward()
     assert launches["cuDNN torch.float32"] == on_cudnn
     assert launches["RecurrentForward"] == launches["RecurrentBackward"] == (not on_cudnn)
+
+
+@pytest.mark.parametrize("dropout", [0, 0.5])
+def test_a_fused_layer_stays_on_cudnn_unless_it_has_recurrent_dropout(dropout):
+    layer = ash.nn.GRU(4, 8, recurrent_dropout=dropout).to(DEVICE)
+    count_afresh()
+    layer(torch.randn(3, 2, 4, device=DEVICE))[0].sum().backward()
+    assert launches["cuDNN torch.float32"] == (not dropout)
+    assert launches["RecurrentBackward"] == bool(dropout)
 
 
 def test_bf16_reaches_cudnn():
