@@ -161,7 +161,7 @@ def _has_tangent(x: Tensor) -> bool:
 
 
 class LSTM(Fused, nn.LSTM):
-    """`torch.nn.LSTM`, several times as fast on a CPU, with the same call and `state_dict`.
+    """`torch.nn.LSTM`, faster on a CPU, with the same call and `state_dict`.
 
     What the kernel does not serve goes to torch's own code: `proj_size`, GPUs, tracing and export,
     `torch.func`, and forward-mode or second derivatives.
@@ -182,7 +182,7 @@ class LSTM(Fused, nn.LSTM):
 
 
 class GRU(Fused, nn.GRU):
-    """`torch.nn.GRU`, several times as fast on a CPU, with the same call and `state_dict`.
+    """`torch.nn.GRU`, faster on a CPU, with the same call and `state_dict`.
 
     It leaves the same cases to torch's own code as `LSTM` does.
 

@@ -10,7 +10,7 @@ from benchmarks.manual.charts import save_chart
 from benchmarks.speed.summary import summarise
 
 RESULTS = Path(__file__).parents[1] / "results" / "speed.csv"
-_CHARTED = ("ragged", "no padding", "step", "Critic", "Adversary", "predicting")
+_CHARTED = ("ragged", "no padding", "fuse,", "step", "Critic", "default", "Head", "predicting")
 
 
 def _runs() -> dict[tuple[str, str], list[dict[str, str]]]:
@@ -64,7 +64,7 @@ def _alone(commands: bool) -> Iterator[list[str]]:
 def _machine() -> Iterator[list[str]]:
     yield ["device", "threads", "torch", "fp32 GFLOP/s", "bf16 GFLOP/s", "copy GB/s", "seed"]
     row, keys = _rows()[0], ("threads", "torch", "fp32_gflops", "bf16_gflops", "copy_gb_s", "seed")
-    yield [f"{row['device']} ({row['isa']})", *(row[key] for key in keys)]
+    yield [f"{row['device']} ({row['isa']})", *(row[key].lstrip("0") for key in keys)]
 
 
 def draw_chart(path: Path) -> None:
