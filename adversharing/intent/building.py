@@ -49,7 +49,7 @@ def build(
         pretrained.check(vectors, narrow=settings.precision != "fp32")
     else:
         vocabulary, table = _learned(rows, settings, start)
-    learns = settings.self_training and settings.share_languages
+    learns = settings.learns_from_unlabelled
     adapted = {cell_of(row)[1] for row in rows if learns and row.label is None}
     adapted = {task for task in adapted if len(labels[task]) > 1}
     built = IntentClassifier(

@@ -42,6 +42,10 @@ class IntentSettings(TrainingSettings, IntentArchitecture):
     exact_labels: bool = False
     """Whether labels such as `C` and `c` are two. If not, they are refused as a slip of typing."""
 
+    @property
+    def learns_from_unlabelled(self) -> bool:
+        return self.self_training and self.share_languages
+
 
 PRESETS = {
     "default": IntentSettings(epochs=14),
@@ -87,6 +91,15 @@ WITH_PRETRAINED_ENCODER: dict[str, Any] = {
     "precision": "auto",
     "clip": 1.0,
     "weight_decay": 0.01,
+}
+
+# A pretrained encoder learns from its own guesses only if it first fits the labels, and if it then
+# reads the guessed rows with some noise.
+WITH_SELF_TRAINING_TOO: dict[str, Any] = {
+    "epochs": 3,
+    "min_steps": 800,
+    "word_dropout": 0.15,
+    "self_training_start": 0.6,
 }
 
 # Table 3: whether tasks share, languages share, the task is hidden, and the language is hidden.

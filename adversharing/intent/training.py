@@ -14,6 +14,7 @@ from adversharing.intent.report import write_intent_report
 from adversharing.intent.settings import (
     PRESETS,
     WITH_PRETRAINED_ENCODER,
+    WITH_SELF_TRAINING_TOO,
     IntentSettings,
     table_3_condition,
 )
@@ -78,6 +79,8 @@ def train(
     )
     with options.started() as context:
         rows, dev_rows = read_splits(source, dev, unlabelled, layout, context.say)
+        if settings.learns_from_unlabelled and any(row.label is None for row in rows):
+            settings = _settings(preset, changes, condition, encoder, start, self_trains=True)
         with seeded(settings.seed, context.workers.device):
             if earlier := context.earlier_format_to_resume():
                 classifier = load(earlier, device="cpu")
@@ -105,10 +108,12 @@ def _settings(
     condition: int | None,
     encoder: str | None,
     start: IntentClassifier | None,
+    self_trains: bool = False,
 ) -> IntentSettings:
     presets, shape = dict(PRESETS), {}
     if encoder or (start and start.pretrained):
-        presets["default"] = PRESETS["default"].updated(**WITH_PRETRAINED_ENCODER)
+        usual = WITH_PRETRAINED_ENCODER | (WITH_SELF_TRAINING_TOO if self_trains else {})
+        presets["default"] = PRESETS["default"].updated(**usual)
     if start is not None:
         shape = start.settings.model_dump(include=SHAPE) | {"vector_size": start.model.vector_size}
         changes = (

@@ -71,6 +71,8 @@ class IntentArchitecture(Settings):
     """β, the weight of the adversaries that guess the language."""
     label_smoothing: Rate = 0.1
     """The share of each label's weight that is spread over the others."""
+    self_training_start: Rate = 0.35
+    """The share of training after which unlabelled rows are learnt from."""
 
     @field_validator("objective")
     @classmethod
@@ -211,7 +213,7 @@ class IntentModel(nn.Module):
         def head(count: int) -> AdaptiveHead:
             made = AdaptiveHead(
                 *(read, count, len(columns_of)),
-                start=0.35,  # The trainer's schedule has fitted the labels by then.
+                start=a.self_training_start,
                 alignment="adversary" if a.language_adversary else None,
                 label_smoothing=a.label_smoothing,
             )

@@ -12,7 +12,8 @@ def _table(presets: Mapping[str, Settings]) -> Iterator[list[str]]:
     yield ["setting", "default", "`paper`", "meaning"]
     for name, field in type(presets["default"]).model_fields.items():
         default, paper = (f"`{getattr(presets[preset], name)}`" for preset in ("default", "paper"))
-        yield [f"`{name}`", default, paper * (paper != default), field.description or ""]
+        meaning = " ".join((field.description or "").split())
+        yield [f"`{name}`", default, paper * (paper != default), meaning]
 
 
 TABLES = {"intent-settings": partial(_table, INTENT), "chat-settings": partial(_table, CHAT)}

@@ -5,6 +5,7 @@ import pytest
 import torch
 from torch.nn.functional import cross_entropy
 
+from adversharing import intent
 from adversharing.data.bags import bags_of
 from adversharing.errors import InputError
 from adversharing.intent.settings import PRESETS, table_3_condition
@@ -108,3 +109,23 @@ def test_an_unusual_encoder_trains_or_is_refused_at_once(tmp_path, tiny_encoder,
     except InputError as error:
         outcome = str(error)
     assert outcome.startswith("the encoder cannot run") or " " not in outcome
+
+
+@pytest.mark.parametrize(
+    ("label", "changes", "expected"),
+    [
+        ("a", {}, (0, 0.35)),
+        (None, {}, (0.15, 0.6)),
+        (None, {"self_training": False}, (0, 0.35)),
+        (None, {"word_dropout": 0.3, "self_training_start": 0.1}, (0.3, 0.1)),
+    ],
+)
+def test_a_pretrained_encoder_self_trains_late_and_with_noise(
+    tiny_encoder, label, changes, expected
+):
+    rows = [{"text": f"play {i}", "label": "ab"[i % 2]} for i in range(8)]
+    rows.append({"text": "rain", "label": label})
+    model = intent.train(rows, encoder=tiny_encoder, epochs=1, quiet=True, **changes)
+    assert (model.settings.word_dropout, model.settings.self_training_start) == expected
+    if label is None and model.settings.self_training:
+        assert model.model.outputs[0].recipe.start == expected[1]
