@@ -17,7 +17,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 
-TESTED_VERSIONS = ("2.11", "2.12", "2.13", "2.16")
+TESTED_VERSIONS = ("2.11", "2.12", "2.13", "2.14", "2.15", "2.16")
 IS_FORBIDDEN = os.environ.get("ADVERSHARING_PUBLIC_API") == "1"
 ORDINARY_TYPES = {Tensor, nn.Parameter}
 _NAMES = (
