@@ -34,7 +34,6 @@ def tests(session: nox.Session) -> None:
         *session.posargs,
         OMP_NUM_THREADS="1",
         OMP_WAIT_POLICY="passive",
-        TORCHINDUCTOR_COMPILE_THREADS="1",  # Each further one is a process that imports torch.
     )
 
 
