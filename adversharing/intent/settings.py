@@ -93,8 +93,7 @@ WITH_PRETRAINED_ENCODER: dict[str, Any] = {
     "weight_decay": 0.01,
 }
 
-# A pretrained encoder learns from its own guesses only if it first fits the labels, and if it then
-# reads the guessed rows with some noise.
+# A pretrained encoder first fits the labels, and then reads its guessed rows with some noise.
 WITH_SELF_TRAINING_TOO: dict[str, Any] = {
     "epochs": 3,
     "min_steps": 800,

@@ -64,7 +64,8 @@ def _alone(commands: bool) -> Iterator[list[str]]:
 def _machine() -> Iterator[list[str]]:
     yield ["device", "threads", "torch", "fp32 GFLOP/s", "bf16 GFLOP/s", "copy GB/s", "seed"]
     row, keys = _rows()[0], ("threads", "torch", "fp32_gflops", "bf16_gflops", "copy_gb_s", "seed")
-    yield [f"{row['device']} ({row['isa']})", *(row[key].lstrip("0") for key in keys)]
+    row["bf16_gflops"] = row["bf16_gflops"] if float(row["bf16_gflops"]) else ""
+    yield [f"{row['device']} ({row['isa']})", *(row[key] for key in keys)]
 
 
 def draw_chart(path: Path) -> None:
