@@ -157,6 +157,13 @@ struct Lanes {
   }
 
  private:
+#if ASH_VECTOR_BYTES == 32
+  template <class T>
+  ASH_INLINE __m256i words_of() const {
+    return (__m256i)(Words{0, 1, 2, 3, 4, 5, 6, 7} < uint32_t(count * sizeof(T) / 4));
+  }
+#endif
+
   template <class Raw, class T>
   ASH_INLINE Raw read(const T* from) const {
 #if ASH_VECTOR_BYTES == 64
@@ -164,6 +171,10 @@ struct Lanes {
       return (Raw)_mm256_maskz_loadu_epi16((1u << count) - 1, from);
     } else if constexpr (kPartial) {
       return (Raw)_mm512_maskz_loadu_epi32((1u << count * sizeof(T) / 4) - 1, from);
+    }
+#elif ASH_VECTOR_BYTES == 32
+    if constexpr (kPartial && sizeof(T) > 2) {
+      return (Raw)_mm256_maskload_ps(reinterpret_cast<const float*>(from), words_of<T>());
     }
 #endif
     Raw raw{};
@@ -178,6 +189,10 @@ struct Lanes {
       return _mm256_mask_storeu_epi16(to, (1u << count) - 1, (__m256i)raw);
     } else if constexpr (kPartial) {
       return _mm512_mask_storeu_epi32(to, (1u << count * sizeof(T) / 4) - 1, (__m512i)raw);
+    }
+#elif ASH_VECTOR_BYTES == 32
+    if constexpr (kPartial && sizeof(T) > 2) {
+      return _mm256_maskstore_ps(reinterpret_cast<float*>(to), words_of<T>(), (__m256)raw);
     }
 #endif
     // A typed store, unlike memcpy, tells the compiler that sizes and pointers are unchanged.

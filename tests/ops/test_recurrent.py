@@ -36,12 +36,27 @@ def test_equals_the_reference(
 
 @layers
 @pytest.mark.parametrize("threads", [1, 2, 5])
-@pytest.mark.parametrize(("batch", "time", "hidden"), [(1, 130, 65), (7, 129, 16), (110, 5, 130)])
+@pytest.mark.parametrize(
+    ("batch", "time", "hidden"),
+    [(1, 130, 65), (7, 129, 16), (110, 5, 130), (1, 9, 261), (2, 9, 150)],
+)
 def test_equals_the_reference_across_tiles_and_threads(
     backend, set_threads, cell, directions, threads, batch, time, hidden
 ):
     set_threads(threads)
     check_recurrent(cell, directions, ragged_mask(batch, time), 33, hidden, torch.float32, backend)
+
+
+@layers
+def test_threads_that_divide_the_weights_change_no_bit(set_threads, cell, directions):
+    x, *parameters = recurrent_inputs(
+        cell, directions, torch.ones(1, 300, dtype=torch.bool), 3, 200
+    )
+    states = []
+    for threads in (1, 2, 4, 9):
+        set_threads(threads)
+        states.append(recurrent(cell, x, parameters))
+    assert all(torch.equal(state, states[0]) for state in states[1:])
 
 
 @layers
