@@ -12,9 +12,12 @@ def bags_of(
     texts: np.ndarray,
     rng: np.random.Generator | None = None,
     feature_dropout: float = 0.0,
-    word_dropout: float = 0.0,
+    word_dropout: float | np.ndarray = 0.0,
 ) -> Bags:
-    """With `rng`, a batch for training: single features and whole tokens' are dropped."""
+    """With `rng`, a batch for training: single features and whole tokens' are dropped.
+
+    `word_dropout` is one rate, or one for each text.
+    """
     features, sizes, mask = encoded.select(texts)
     # Bags of any size then start out with the same variance.
     weights = (np.maximum(sizes, 1, dtype=np.float32) ** -0.5).repeat(sizes)
@@ -22,7 +25,8 @@ def bags_of(
     if rng is not None:
         owners = np.arange(len(sizes)).repeat(sizes)
         kept = rng.random(len(features)) >= feature_dropout
-        kept &= (rng.random(len(sizes)) >= word_dropout)[owners]
+        rates = np.broadcast_to(word_dropout, len(texts)).repeat(encoded.lengths[texts])
+        kept &= (rng.random(len(sizes)) >= rates)[owners]
         weights = weights[kept] / (1 - feature_dropout)
         sizes = np.bincount(owners[kept], minlength=len(sizes))
         rows, features = np.unique(features[kept], return_inverse=True)

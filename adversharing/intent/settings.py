@@ -31,6 +31,9 @@ class IntentSettings(TrainingSettings, IntentArchitecture):
     """The share of features left out in training."""
     word_dropout: Rate = 0.1
     """The share of tokens blanked in training."""
+    unlabelled_word_dropout: Rate = 0.4
+    """What `word_dropout` is for the unlabelled rows in self-training. A guess is made from the
+    whole text, and learning it from a part teaches the model the text's other words."""
     perturbation: NonNegativeFloat = 0.1
     """If positive, each batch is seen again with its embeddings moved this far the worst way."""
     temperature: Annotated[float, Field(ge=1)] = 1.0
@@ -81,6 +84,9 @@ PRESETS = {
     ),
 }
 
+# Embeddings that move slowly are less quick to fix a wrong guess in place.
+WITH_SELF_TRAINING: dict[str, Any] = {"table_learning_rate": 0.03}
+
 WITH_PRETRAINED_ENCODER: dict[str, Any] = {
     "epochs": 2,
     "batch_size": 64,
@@ -94,10 +100,11 @@ WITH_PRETRAINED_ENCODER: dict[str, Any] = {
 }
 
 # A pretrained encoder first fits the labels, and then reads its guessed rows with some noise.
-WITH_SELF_TRAINING_TOO: dict[str, Any] = {
+WITH_BOTH: dict[str, Any] = {
     "epochs": 3,
     "min_steps": 800,
     "word_dropout": 0.15,
+    "unlabelled_word_dropout": 0.15,
     "self_training_start": 0.6,
 }
 

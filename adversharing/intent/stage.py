@@ -50,6 +50,9 @@ class IntentStage:
         self.heads = [head for head in classifier.model.outputs if isinstance(head, AdaptiveHead)]
         for head in self.heads:
             head.progress.total_steps = self.epochs * self.steps_per_epoch
+        guessed = (train.labels < 0) & bool(self.heads)
+        rates = self.settings.unlabelled_word_dropout, self.settings.word_dropout
+        self.word_dropouts = np.where(guessed, *rates)
 
     def plan(self, rng: np.random.Generator) -> list[np.ndarray]:
         """Evenly spaced draws: a row that is due 2.3 times comes twice or three times."""
@@ -68,7 +71,7 @@ class IntentStage:
         self, model: nn.Module, samples: np.ndarray, rng: np.random.Generator, backward: Backward
     ) -> Callable[[], Metrics]:
         settings, train, device = self.settings, self.train, self.classifier.device
-        noise = rng, settings.feature_dropout, settings.word_dropout
+        noise = rng, settings.feature_dropout, self.word_dropouts[samples]
         bags = bags_of(train.texts, samples, *noise).to(device)
         rows, columns, labels = (
             torch.from_numpy(part[samples]) for part in (train.rows, train.columns, train.labels)

@@ -13,8 +13,9 @@ from adversharing.intent.classifier import IntentClassifier, load
 from adversharing.intent.report import write_intent_report
 from adversharing.intent.settings import (
     PRESETS,
+    WITH_BOTH,
     WITH_PRETRAINED_ENCODER,
-    WITH_SELF_TRAINING_TOO,
+    WITH_SELF_TRAINING,
     IntentSettings,
     table_3_condition,
 )
@@ -110,10 +111,10 @@ def _settings(
     start: IntentClassifier | None,
     self_trains: bool = False,
 ) -> IntentSettings:
-    presets, shape = dict(PRESETS), {}
+    usual = WITH_SELF_TRAINING if self_trains else {}
     if encoder or (start and start.pretrained):
-        usual = WITH_PRETRAINED_ENCODER | (WITH_SELF_TRAINING_TOO if self_trains else {})
-        presets["default"] = PRESETS["default"].updated(**usual)
+        usual = WITH_PRETRAINED_ENCODER | (WITH_BOTH if self_trains else {})
+    presets, shape = PRESETS | {"default": PRESETS["default"].updated(**usual)}, {}
     if start is not None:
         shape = start.settings.model_dump(include=SHAPE) | {"vector_size": start.model.vector_size}
         changes = (

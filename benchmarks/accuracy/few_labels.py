@@ -6,6 +6,7 @@ from typing import Any
 
 from adversharing import intent
 from adversharing.data.tables import read_table
+from adversharing.intent.settings import WITH_BOTH
 from benchmarks.accuracy.records import ENCODER, Record, Runs, percent
 
 
@@ -42,7 +43,7 @@ def pretrained(data: Path, seed: int) -> Runs:
             dict(row) for row in table if row["task"] == "intent" and row["language"] in languages
         ]
 
-    def run(use_unlabelled: bool) -> Record:
+    def run(use_unlabelled: bool, **changes: Any) -> Record:
         others = [row | {"label": None} for row in rows("train", "de", "ja")]
         model = intent.train(
             rows("train", "en"),
@@ -51,7 +52,13 @@ def pretrained(data: Path, seed: int) -> Runs:
             encoder=ENCODER,
             seed=seed,
             quiet=True,
+            **changes,
         )
         return _scores(model, rows("test", "en", "de", "ja"))
 
-    return {"English alone": partial(run, False), "with unlabelled rows": partial(run, True)}
+    alike = {name: WITH_BOTH[name] for name in ("word_dropout", "min_steps")}
+    return {
+        "English alone": partial(run, False),
+        "English alone, with the same noise and steps": partial(run, False, **alike),
+        "with unlabelled rows": partial(run, True),
+    }

@@ -7,8 +7,10 @@ from torch.nn.functional import cross_entropy
 
 from adversharing import intent
 from adversharing.data.bags import bags_of
+from adversharing.data.utterances import read_labelled
 from adversharing.errors import InputError
 from adversharing.intent.settings import PRESETS, table_3_condition
+from adversharing.intent.stage import IntentStage
 from adversharing.models.embeddings import SparseTable
 from adversharing.models.intent import IntentModel
 from adversharing.ops.attention_sum import op as attention_sum
@@ -129,3 +131,23 @@ def test_a_pretrained_encoder_self_trains_late_and_with_noise(
     assert (model.settings.word_dropout, model.settings.self_training_start) == expected
     if label is None and model.settings.self_training:
         assert model.model.outputs[0].recipe.start == expected[1]
+
+
+def test_each_text_has_its_own_word_dropout():
+    encoded = EncodedTexts([[[1], [2, 3]] * 500, [[4]] * 1000], 1000)
+    bags = bags_of(encoded, np.array([1, 0]), np.random.default_rng(0), 0, np.array([0.4, 0]))
+    counts = bags.distinct[bags.features].bincount().tolist()
+    assert counts[1:] == [500, 500, 500, pytest.approx(600, abs=50)]
+
+
+@pytest.mark.parametrize(("self_training", "rate", "table_rate"), [(1, 0.4, 0.03), (0, 0.1, 0.1)])
+def test_only_guessed_rows_get_the_heavier_noise(self_training, rate, table_rate):
+    rows = [{"text": f"play {i}", "label": "ab"[i % 2]} for i in range(8)]
+    model = intent.train(
+        rows, unlabelled=[{"text": "rain"}], self_training=self_training, epochs=1, quiet=True
+    )
+    labelled = read_labelled(rows[:2], intent.Layout())
+    examples = model.examples([*labelled, labelled[0]._replace(label=None)], quiet=True)
+    stage = IntentStage(model, examples, labelled, examples)
+    assert stage.word_dropouts.tolist() == [0.1, 0.1, rate]
+    assert model.settings.table_learning_rate == table_rate
