@@ -63,8 +63,11 @@ def _intent_cells() -> Rows:
 
 
 def _few_labels(experiment: str, *languages: str) -> Rows:
+    def mean_score(records: list[Record]) -> float:
+        return float(np.mean([_column(records, "cells", language) for language in languages]))
+
     yield ["trained on", "en", *languages, "mean without en", "worst seed"]
-    for name, records in _runs(experiment).items():
+    for name, records in sorted(_runs(experiment).items(), key=lambda run: mean_score(run[1])):
         scores = [_column(records, "cells", language) for language in ("en", *languages)]
         means = np.mean(scores[1:], 0)
         yield [name, *(f"{np.mean(own):.1f}" for own in scores), _mean(means), f"{min(means):.1f}"]
