@@ -1,12 +1,16 @@
 """`BiLSTM`, forward and backward, with an output as wide as its input."""
 
+import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
+from unittest.mock import patch
 
 import torch
 from torch import nn
 
 import adversharing as ash
+from adversharing.ops.recurrent import cudnn
 from benchmarks.speed import plain, shapes
 from benchmarks.speed.harness import OURS, Case, Setup, gradients
 from benchmarks.speed.timing import Work
@@ -18,6 +22,17 @@ def cases(setup: Setup) -> Iterator[Case]:
             yield _case(shape, dtype)
     for shape in shapes.unpadded(setup):
         yield _case(shape, torch.float32)
+    if setup.device.type == "cuda":
+        yield from _scans(setup)
+
+
+def _scans(setup: Setup) -> Iterator[Case]:
+    """The scan even where a layer would pick cuDNN, which shows where it should switch."""
+    with patch.object(cudnn, "_MOST_WEIGHTS", math.inf):
+        for batch, hidden in [(64, 128), (64, 200), (64, 256), (64, 384), (2048, 128)]:
+            mask = shapes.mask_of(shapes.lengths(setup.rng, batch, shapes.UTTERANCES), setup.device)
+            case = _case(shapes.Shape(mask, 2 * hidden), torch.float32)
+            yield replace(case, work="BiLSTM, always on the scan")
 
 
 def _case(shape: shapes.Shape, dtype: torch.dtype) -> Case:
