@@ -29,12 +29,11 @@ class WithBlock(Method):
 
 
 class WithHead(Method):
-    def __init__(self, mix: list[float] | None, clean: bool, classes: int, domains: int) -> None:
+    def __init__(self, classes: int, domains: int, clean: bool = False, **options: Any) -> None:
         super().__init__(classes, domains)
         del self.classifier
         self.target, self.reads_clean = domains - 1, clean
-        known = None if mix is None else {self.target: mix}
-        self.head = ash.AdaptiveHead(WIDTH, classes, domains, total_steps=STEPS, class_mix=known)
+        self.head = ash.AdaptiveHead(WIDTH, classes, domains, total_steps=STEPS, **options)
 
     def loss(self, features: Tensor, domain: Tensor, labels: Tensor, **extra: Tensor) -> Tensor:
         return self.head(features, domain, labels, **extra).loss
@@ -57,9 +56,13 @@ def _columns(x: Any) -> Any:
     return np.concatenate([x.mean(1), x.std(1)], 1) if x.ndim == 3 else x
 
 
-def _head(told: bool, clean: bool, sources: list[Rows], target: Rows, seed: int) -> Predict:
-    mix = class_mix([target], count_classes(sources)) if told else None
-    return train(partial(WithHead, mix, clean), sources, target, seed)
+def _head(**options: Any) -> Fit:
+    return partial(train, partial(WithHead, **options))
+
+
+def _told_head(sources: list[Rows], target: Rows, seed: int) -> Predict:
+    mix = class_mix([target], count_classes(sources))
+    return _head(class_mix={len(sources): mix})(sources, target, seed)
 
 
 def _estimator(adapt: bool, sources: list[Rows], target: Rows, seed: int) -> Predict:
@@ -95,9 +98,10 @@ METHODS: dict[str, Fit] = {
     UNADAPTED: partial(train, Method),
     UNADAPTED_ESTIMATOR: partial(_estimator, False),
     "AdaptiveClassifier": partial(_estimator, True),
-    "AdaptiveHead, given clean features": partial(_head, False, True),
-    "AdaptiveHead": partial(_head, False, False),
-    "AdaptiveHead, told the mix": partial(_head, True, False),
+    "AdaptiveHead, given clean features": _head(clean=True),
+    "AdaptiveHead": _head(),
+    "AdaptiveHead, told the mix": _told_head,
+    "AdaptiveHead, never adapting": _head(start=1 - 0.5 / STEPS),
     "DomainAdversary": _block(ash.DomainAdversary),
     "WassersteinCritic": _block(ash.WassersteinCritic),
     **{f"skada {name}": partial(_peer, name) for name in ("DANN", "CDAN", "DeepCORAL", "MCC")},
