@@ -4,11 +4,15 @@ import numpy as np
 import pytest
 import torch
 from scipy import sparse
+from scipy.special import log_softmax
+from sklearn.base import clone
+from sklearn.datasets import make_circles
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from adversharing.estimators import AdaptiveClassifier, fitting
+from adversharing.estimators import AdaptiveClassifier, clusters, fitting
+from adversharing.estimators.labels import Examples
 from tests.blocks.shifts import draw
 
 
@@ -35,6 +39,55 @@ def test_it_beats_the_same_network_unadapted_and_finds_the_mix():
     assert adapted.score(X[2000:], truth, domain="field") > alone.score(X[2000:], truth) + 0.02
     assert adapted.domains_.tolist() == ["field", "lab"]
     assert adapted.class_mix_[:, 1] == pytest.approx([0.9, 0.5], abs=0.06)
+
+
+def blobs(rng, counts, moved):
+    """Three tight classes in a row. A move of over 2 takes a class across the old boundary."""
+    y = np.repeat(np.arange(3), counts)
+    return rng.normal(0, 0.5, (len(y), 2)) + np.outer(4 * y + moved, [1, 0]), y
+
+
+def hinted(x, y, domain, guesses):
+    found = clusters.Clusters(Examples(x, y, domain), y.max() + 1, np.random.default_rng(0))
+    found.weigh(guesses.__getitem__)
+    return found, found.hints(guesses.__getitem__)
+
+
+def test_each_domain_s_clusters_correct_its_guesses(monkeypatch):
+    monkeypatch.setattr(clusters, "_FEWEST_AT_ONCE", 150)  # so that a domain is fitted in parts
+    rng = np.random.default_rng(0)
+    parts = blobs(rng, 100, 0), blobs(rng, [200, 40, 160], 1.7), blobs(rng, [0, 100, 100], -1.7)
+    x, truth = map(np.concatenate, zip(*parts, strict=True))
+    domain = np.repeat(np.arange(3), [300, 400, 200])
+    guesses = log_softmax(-np.square(x[:, :1] - [0, 4, 8]) / 4, axis=1)
+    hints = hinted(x, np.where(domain, -1, truth), domain, guesses)[1]
+    assert np.mean((guesses.argmax(1) == truth)[300:]) < 0.9
+    assert np.mean(((guesses + hints).argmax(1) == truth)[300:]) > 0.99
+    assert not hints[:300].any()
+
+
+def test_clusters_give_no_hints_where_the_labels_show_that_classes_are_not_gaussian():
+    x, truth = make_circles(1000, noise=0.05, random_state=0)
+    domain, guesses = np.arange(1000) // 700, np.log([[0.9, 0.1], [0.1, 0.9]])[truth]
+    found, hints = hinted(x, np.where(domain, -1, truth), domain, guesses)
+    assert hints is None
+    assert 80 < len(found.held) <= 700 / 8
+
+
+def test_the_classifier_follows_clusters_that_have_moved():
+    rng = np.random.default_rng(0)
+    (lab, labels), (field, truth) = blobs(rng, 100, 0), blobs(rng, [200, 40, 160], 1.8)
+    alone = AdaptiveClassifier(random_state=0).fit(lab, labels)
+    adapted = clone(alone).fit(np.r_[lab, field], np.r_[labels, [-1] * 400])
+    assert alone.score(field, truth) < 0.9
+    assert adapted.score(field, truth) > 0.97
+
+
+@pytest.mark.parametrize("X", [np.zeros((5, 3)), np.eye(5)[:, :1], sparse.eye_array(5, 90)])
+@pytest.mark.parametrize("domain", [None, [0, 0, 1, 2, None], [0, 0, None, None, None]])
+def test_the_smallest_tables_give_finite_probabilities(X, domain):
+    model = quick().fit(X, [0, 1, -1, -1, -1], domain=domain)
+    assert np.isfinite(model.predict_proba(X, domain)).all()
 
 
 def test_sparse_rows_frames_text_labels_and_pickles_change_nothing():

@@ -24,6 +24,7 @@ from adversharing.ops.masked_mean import pool
 
 _ALIGNERS = {"adversary": DomainAdversary, "critic": WassersteinCritic}
 _HELD = 1024  # unlabelled rows, whose logits the class mixes are estimated from
+_RULED_OUT = -30  # stands for a hint of minus infinity
 _UNTIED_AFTER = 300  # calls, which is more than any one step accumulates
 
 
@@ -141,6 +142,7 @@ class AdaptiveHead(nn.Module):
         *,
         sample_weight: Tensor | None = None,
         clean: Tensor | None = None,
+        hints: Tensor | None = None,
     ) -> HeadOutput:
         """Classifies one batch.
 
@@ -153,6 +155,9 @@ class AdaptiveHead(nn.Module):
             sample_weight: `[batch]`: how much each sample's loss counts.
             clean: The same samples' features without dropout or augmentation, if you can afford
                 them. Guesses made from these are better, and teach the encoder to ignore the noise.
+            hints: `[batch, classes]`: log-probabilities from some other source, such as a rule or
+                another model. They are added to the logits to guess labels, and never to predict.
+                A domain whose mix is given does without them.
         """
         batch = read_batch(features, self.dim, self.domains, domain, mask, sample_weight, None)
         x, domain = pool(batch.lay_out(features), batch.mask), batch.domain
@@ -170,6 +175,10 @@ class AdaptiveHead(nn.Module):
         self._check_tied(x)
         with torch.no_grad():
             logits = self._classify(x if clean is None else pool(batch.lay_out(clean), batch.mask))
+            if hints is not None:
+                # A given mix is met by offsets that predictions share, and those get no hints.
+                told = memory.told.any(1)[domain, None]
+                logits = logits + _checked_hints(hints, logits).masked_fill(told, 0)
             scored, progress = Scored(logits, domain, labels, weights), self.progress
             pseudo = pseudo_label(scored, memory, progress.steps, progress.total_steps, self.recipe)
         aligned, alignment = pseudo.aligned, None
@@ -178,7 +187,7 @@ class AdaptiveHead(nn.Module):
         if self.aligner is not None and aligned is not None:
             rows = Batch(batch.shape, None, aligned, batch.weights, pseudo.targets)
             alignment, x = self.aligner.run(x, rows)[:2]
-        if torch.is_grad_enabled() or clean is not None:
+        if torch.is_grad_enabled() or clean is not None or hints is not None:
             logits = self._classify(x)
         losses = cross_entropy(
             logits + pseudo.loss_biases,
@@ -216,6 +225,12 @@ class AdaptiveHead(nn.Module):
 
     def extra_repr(self) -> str:
         return f"{self.dim}, {self.classes}, {self.domains.names}"
+
+
+def _checked_hints(hints: Tensor, logits: Tensor) -> Tensor:
+    if hints.shape != logits.shape:
+        raise ValueError(f"hints are {list(hints.shape)}; expected {list(logits.shape)}")
+    return upload(hints, logits.device).to(logits.dtype).clamp(min=_RULED_OUT)
 
 
 def _checked_mix(name: Any, mix: Sequence[float], classes: int) -> list[float]:

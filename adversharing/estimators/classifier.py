@@ -19,7 +19,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from adversharing import AdaptiveHead
 from adversharing.estimators import fitting
-from adversharing.estimators.labels import encode_domains, encode_labels, is_unknown, read_mixes
+from adversharing.estimators.labels import (
+    Examples,
+    encode_domains,
+    encode_labels,
+    is_unknown,
+    read_mixes,
+)
 from adversharing.estimators.scaling import Scaling
 from adversharing.models.table_encoder import TableEncoder
 
@@ -32,8 +38,9 @@ class AdaptiveClassifier(
 ):
     """A classifier that learns from labelled rows, and adapts to the domains of unlabelled ones.
 
-    It trains one hidden layer and an `AdaptiveHead`. Without unlabelled rows or domains, it is the
-    same network with no adaptation. Columns need no scaling.
+    It trains one hidden layer and an `AdaptiveHead`, and corrects the head's guesses by how each
+    domain's rows cluster. Without unlabelled rows, it is the same network with no adaptation.
+    Columns need no scaling.
 
     Args:
         hidden_size: The hidden layer's width. By default 64, or twice the classes if that is more.
@@ -114,8 +121,9 @@ class AdaptiveClassifier(
                 *(width, len(self.classes_), max(int(index.max()) + 1, 1)),
                 total_steps=self.steps or steps,
                 class_mix=mixes,
+                start=fitting.START,
             ).float()
-            examples = fitting.Examples(self.scaling_(X), labels, index)
+            examples = Examples(self.scaling_(X), labels, index)
             options = self.batch_size, self.learning_rate, np.random.default_rng(seed), self.verbose
             fitting.fit(self.encoder_, self.head_, examples, *options)
         self.class_mix_ = self.head_.class_mix.numpy()[-len(self.domains_) :]

@@ -1,25 +1,22 @@
 """Trains a `TableEncoder` and an `AdaptiveHead` on arrays."""
 
 import time
-from typing import Any, NamedTuple
+from functools import partial
 
 import numpy as np
 import torch
 from torch import nn
 
 from adversharing import AdaptiveHead, tie_ramps
+from adversharing.estimators.clusters import Clusters
+from adversharing.estimators.labels import Examples
 from adversharing.models.table_encoder import TableEncoder
 from adversharing.training.console import EpochBar, say
 
 _SILENT_SECONDS = 5
-
-
-class Examples(NamedTuple):
-    x: Any
-    """float32: an array, or a CSR matrix."""
-    labels: np.ndarray
-    """Indices, and -1 where unknown."""
-    domain: np.ndarray
+# The shares of training after which the clusters are weighed, they give their hints, and the head
+# adapts. Between the last two, the head takes the hints into its estimates of the class mixes.
+_WEIGH, _HINT, START = 0.4, 0.55, 0.6
 
 
 def fit(
@@ -35,21 +32,31 @@ def fit(
     model, steps = nn.ModuleList([encoder, head]), head.progress.total_steps
     optimizer = torch.optim.AdamW(model.parameters(), learning_rate, weight_decay=0.05, fused=True)
     tie_ramps(model, optimizer)
-    labelled = examples.labels >= 0
-    pools = [np.flatnonzero(rows) for rows in (labelled, ~labelled) if rows.any()]
-    said = time.monotonic()
+    pools = [np.flatnonzero(rows) for rows in (examples.labels >= 0, examples.labels < 0)]
+    labelled, clusters, hints = pools[0], None, None
+    if (examples.domain[pools[1]] >= 0).any():
+        clusters = Clusters(examples, head.classes, rng)
+        pools[0] = np.setdiff1d(labelled, clusters.held)
+    predict, said = partial(_predict, encoder, head, examples), time.monotonic()
     with EpochBar("Fitting", steps, 0, quiet=not verbose) as bar:
         for step in range(steps):
+            if clusters is not None and step == int(_WEIGH * steps):
+                clusters.weigh(predict)
+                pools[0] = labelled
+            if clusters is not None and step == int(_HINT * steps):
+                hints = clusters.hints(predict)
             optimizer.param_groups[0]["lr"] = learning_rate * min(1, 2 * (1 - step / steps))
             rows = np.concatenate(
-                [pool[rng.integers(len(pool), size=batch_size)] for pool in pools]
+                [pool[rng.integers(len(pool), size=batch_size)] for pool in pools if len(pool)]
             )
-            x, clean = examples.x[rows], None
-            if len(pools) > 1:
+            x, extra = examples.x[rows], {}
+            if clusters is not None:
                 with torch.no_grad():
-                    clean = encoder.eval()(x)
+                    extra["clean"] = encoder.eval()(x)
+            if hints is not None:
+                extra["hints"] = torch.from_numpy(hints[rows])
             labels, domain = (torch.from_numpy(part[rows]) for part in examples[1:])
-            loss = head(encoder.train()(x), domain, labels, clean=clean).loss
+            loss = head(encoder.train()(x), domain, labels, **extra).loss
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
@@ -59,3 +66,13 @@ def fit(
                 said = time.monotonic()
     optimizer.zero_grad()
     model.eval()
+
+
+@torch.no_grad()
+def _predict(
+    encoder: TableEncoder, head: AdaptiveHead, examples: Examples, rows: np.ndarray
+) -> np.ndarray:
+    features = encoder.eval()(examples.x[rows])
+    logits = head.eval()(features, torch.from_numpy(examples.domain[rows])).logits
+    head.train()
+    return logits.log_softmax(1).numpy()

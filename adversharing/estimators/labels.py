@@ -1,13 +1,21 @@
 """Turns labels and domains of any type into indices."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from adversharing.data.records import is_missing
+
+
+class Examples(NamedTuple):
+    x: Any
+    """float32: an array, or a CSR matrix."""
+    labels: np.ndarray
+    """Indices, and -1 where unknown."""
+    domain: np.ndarray
 
 
 def is_unknown(values: np.ndarray) -> np.ndarray:

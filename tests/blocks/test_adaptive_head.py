@@ -57,6 +57,22 @@ def test_unlabelled_rows_teach_nothing_before_the_start(options, first):
     assert taught == [step >= first for step in range(10)]
 
 
+@pytest.mark.parametrize("told", [None, {1: [1, 1]}])
+def test_hints_decide_the_guesses_unless_the_mix_is_given_and_never_reach_the_logits(told):
+    head = ash.AdaptiveHead(4, 2, 2, total_steps=10, start=0, class_mix=told, alignment=None)
+    unhinted, x = copy.deepcopy(head), torch.randn(64, 4)
+    hints = torch.eye(2)[(torch.arange(64) < 48).long()].log()
+    with torch.no_grad():
+        out = head(x, 1, hints=hints)
+    torch.testing.assert_close(out.logits, head.eval()(x, 1).logits)
+    if told:
+        torch.testing.assert_close(out, unhinted(x, 1))
+    else:
+        assert head.class_mix[1].tolist() == [0.25, 0.75]
+    with pytest.raises(ValueError, match=r"hints are \[2\]; expected \[64, 2\]"):
+        unhinted(x, 1, hints=hints[0])
+
+
 def test_it_resumes_exactly():
     def go_on(head):
         torch.manual_seed(2)
