@@ -74,13 +74,16 @@ def test_clusters_give_no_hints_where_the_labels_show_that_classes_are_not_gauss
     assert 80 < len(found.held) <= 700 / 8
 
 
-def test_the_classifier_follows_clusters_that_have_moved():
+def test_the_classifier_follows_clusters_that_have_moved(monkeypatch):
     rng = np.random.default_rng(0)
     (lab, labels), (field, truth) = blobs(rng, 100, 0), blobs(rng, [200, 40, 160], 1.8)
     alone = AdaptiveClassifier(random_state=0).fit(lab, labels)
     adapted = clone(alone).fit(np.r_[lab, field], np.r_[labels, [-1] * 400])
     assert alone.score(field, truth) < 0.9
     assert adapted.score(field, truth) > 0.97
+    monkeypatch.setattr(fitting, "MOST_CLASSES", 2)
+    without = clone(alone).fit(np.r_[lab, field], np.r_[labels, [-1] * 400])
+    assert without.score(field, truth) < adapted.score(field, truth)
 
 
 @pytest.mark.parametrize("X", [np.zeros((5, 3)), np.eye(5)[:, :1], sparse.eye_array(5, 90)])

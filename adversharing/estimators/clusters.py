@@ -18,6 +18,7 @@ from sklearn.utils.extmath import randomized_svd
 
 from adversharing.estimators.labels import Examples
 
+MOST_CLASSES = 400  # A mixture's memory grows as their square.
 _COMPONENTS, _ROUNDS = 48, 12
 _FEWEST_AT_ONCE, _EACH_CLASS_AT_ONCE = 4096, 40  # rows that one mixture is fitted to
 _HOLD_EVERY, _MOST_HELD = 8, 1000

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from adversharing import AdaptiveHead, tie_ramps
-from adversharing.estimators.clusters import Clusters
+from adversharing.estimators.clusters import MOST_CLASSES, Clusters
 from adversharing.estimators.labels import Examples
 from adversharing.models.table_encoder import TableEncoder
 from adversharing.training.console import EpochBar, say
@@ -34,7 +34,8 @@ def fit(
     tie_ramps(model, optimizer)
     pools = [np.flatnonzero(rows) for rows in (examples.labels >= 0, examples.labels < 0)]
     labelled, clusters, hints = pools[0], None, None
-    if (examples.domain[pools[1]] >= 0).any():
+    adapts = (examples.domain[pools[1]] >= 0).any()
+    if adapts and head.classes <= MOST_CLASSES:
         clusters = Clusters(examples, head.classes, rng)
         pools[0] = np.setdiff1d(labelled, clusters.held)
     predict, said = partial(_predict, encoder, head, examples), time.monotonic()
@@ -50,7 +51,7 @@ def fit(
                 [pool[rng.integers(len(pool), size=batch_size)] for pool in pools if len(pool)]
             )
             x, extra = examples.x[rows], {}
-            if clusters is not None:
+            if adapts:
                 with torch.no_grad():
                     extra["clean"] = encoder.eval()(x)
             if hints is not None:
