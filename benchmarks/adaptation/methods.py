@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 
@@ -29,11 +30,14 @@ class WithBlock(Method):
 
 
 class WithHead(Method):
+    """It starts from the unadapted network's weights and random state, so luck is no gain."""
+
     def __init__(self, classes: int, domains: int, clean: bool = False, **options: Any) -> None:
         super().__init__(classes, domains)
-        del self.classifier
         self.target, self.reads_clean = domains - 1, clean
-        self.head = ash.AdaptiveHead(WIDTH, classes, domains, total_steps=STEPS, **options)
+        with torch.random.fork_rng([]):
+            self.head = ash.AdaptiveHead(WIDTH, classes, domains, total_steps=STEPS, **options)
+        self.head.classifier = self.classifier
 
     def loss(self, features: Tensor, domain: Tensor, labels: Tensor, **extra: Tensor) -> Tensor:
         return self.head(features, domain, labels, **extra).loss
