@@ -131,7 +131,7 @@ struct SelfTraining : RowsKernel {
   double prior = given("prior").real(), sharpness = given("sharpness").real();
   double drift = given("drift").real(), early_drift = given("early_drift").real();
   double first_share = given("first_share").real(), growth = given("growth").real();
-  double last_share = given("last_share").real();
+  double last_share = given("last_share").real(), guess_weight = given("guess_weight").real();
 
   int64_t *targets = integers("targets", rows), *aligned = integers("aligned", rows);
   void* loss_weights = given("loss_weights").buffer(wide, rows);
@@ -142,7 +142,7 @@ struct SelfTraining : RowsKernel {
     const double grown = first_share + growth * since;
     const double share = grown < last_share ? grown : last_share;
     const bool is_used = double(surer) / (like ? like : 1) < share - kSlack;
-    return !is_used ? 0 : share < 0.5 ? 2 * share : 1;
+    return !is_used ? 0 : guess_weight * (share < 0.5 ? 2 * share : 1);
   }
 };
 

@@ -24,6 +24,7 @@ from adversharing.ops.masked_mean import pool
 
 _ALIGNERS = {"adversary": DomainAdversary, "critic": WassersteinCritic}
 _HELD = 1024  # unlabelled rows, whose logits the class mixes are estimated from
+_CAUTIOUS_BOUND = 4.0  # The alignment does the work that the guesses are then not trusted with.
 _RULED_OUT = -30  # stands for a hint of minus infinity
 _UNTIED_AFTER = 300  # calls, which is more than any one step accumulates
 
@@ -79,6 +80,8 @@ class AdaptiveHead(nn.Module):
         start: The share of training after which it adapts. An earlier start gains more where the
             encoder has learnt the labels by then, and fixes its mistakes in place where it has not.
             A domain whose mix is given starts after an eighth at the latest.
+        cautious: Whether to rely less on the guesses and the estimated mixes, and more on the
+            alignment. By default it is cautious unless `class_mix` is given.
         alignment: What aligns the domains: a `DomainAdversary`, a `WassersteinCritic`, or nothing.
         label_smoothing: The share of each label's weight that is spread over all classes.
 
@@ -101,6 +104,7 @@ class AdaptiveHead(nn.Module):
         total_steps: int = 1000,
         class_mix: Mapping[Any, Sequence[float]] | None = None,
         start: float = 0.7,
+        cautious: bool | None = None,
         alignment: Literal["adversary", "critic"] | None = "adversary",
         label_smoothing: float = 0.1,
     ) -> None:
@@ -116,14 +120,17 @@ class AdaptiveHead(nn.Module):
         if alignment is not None and alignment not in _ALIGNERS:
             raise ValueError(f"alignment is {alignment!r}; expected one of {[*_ALIGNERS, None]}")
         self.classifier, self.progress = nn.Linear(self.dim, self.classes), Ramp(total_steps)
+        cautious = not class_mix if cautious is None else cautious
         self.aligner: Adversary | None = None
         if alignment is not None and count > 1:
             self.aligner = _ALIGNERS[alignment](self.dim, domains, align="distributions")
+            if cautious and alignment == "adversary":
+                self.aligner.bound = _CAUTIOUS_BOUND
         told = [[0.0] * self.classes] * count
         for name, mix in (class_mix or {}).items():
             told[self.domains.position(plain(name))] = _checked_mix(name, mix, self.classes)
         self.memory, self.calls = _Memory(told), 0
-        self.recipe = Recipe.starting_at(check_rate(start, "start"))
+        self.recipe = Recipe.starting_at(check_rate(start, "start"), cautious)
         self.label_smoothing = check_factor(label_smoothing, "label_smoothing")
 
     @property

@@ -122,6 +122,7 @@ class AdaptiveClassifier(
                 total_steps=self.steps or steps,
                 class_mix=mixes,
                 start=fitting.START,
+                cautious=False,
             ).float()
             examples = Examples(self.scaling_(X), labels, index)
             options = self.batch_size, self.learning_rate, np.random.default_rng(seed), self.verbose

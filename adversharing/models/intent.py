@@ -214,6 +214,7 @@ class IntentModel(nn.Module):
             made = AdaptiveHead(
                 *(read, count, len(columns_of)),
                 start=a.self_training_start,
+                cautious=False,
                 alignment="adversary" if a.language_adversary else None,
                 label_smoothing=a.label_smoothing,
             )

@@ -73,6 +73,24 @@ def test_hints_decide_the_guesses_unless_the_mix_is_given_and_never_reach_the_lo
         unhinted(x, 1, hints=hints[0])
 
 
+@pytest.mark.parametrize(
+    ("options", "weight"),
+    [
+        ({}, 0.3),
+        ({"cautious": False}, 1),
+        ({"class_mix": {1: [1, 1]}}, 1),
+        ({"class_mix": {1: [1, 1]}, "cautious": True}, 0.3),
+    ],
+)
+def test_guesses_count_for_less_unless_the_mix_is_given(options, weight):
+    head = ash.AdaptiveHead(1, 2, 2, total_steps=1, alignment=None, label_smoothing=0, **options)
+    head.classifier.load_state_dict({"weight": torch.tensor([[1], [-1]]), "bias": torch.zeros(2)})
+    head.progress.step()
+    x = torch.tensor([[1.0], [-1.0]])
+    expected = weight * cross_entropy(head.classifier(x), torch.arange(2))
+    torch.testing.assert_close(head(x, 1).loss, expected)
+
+
 def test_it_resumes_exactly():
     def go_on(head):
         torch.manual_seed(2)

@@ -79,7 +79,8 @@ def check_self_training(device, told, rows, domains, seed, classes):
         domain, weights = torch.randint(-1, domains, (rows,)), torch.randint(3, (rows,)).double()
         batch = torch.randn(rows, classes).double(), domain, labels, weights
         scored = self_training.Scored(*(part.to(device) for part in batch))
-        rest = torch.tensor(step, device=device), 20, self_training.Recipe.starting_at(0.35)
+        recipe = self_training.Recipe.starting_at(0.35, cautious=not told)
+        rest = torch.tensor(step, device=device), 20, recipe
         pseudo = self_training.pseudo_label(scored, ours, *rest)
         if pseudo.aligned is None:
             pseudo = pseudo._replace(aligned=torch.full_like(domain, -1))

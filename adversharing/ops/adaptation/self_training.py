@@ -27,8 +27,10 @@ class Recipe(NamedTuple):
     start_if_told: float
     growth: float
     """How fast the share of guesses that is trained on grows."""
-    prior: float = 0.5
+    prior: float
     """How much of a domain's log class mix its logits get."""
+    guess_weight: float
+    """How much the guesses' loss comes to count, where the labels' counts 1."""
     sharpness: float = 2.0
     """Multiplies the logits, which label smoothing keeps small."""
     drift: float = 8.0
@@ -40,9 +42,10 @@ class Recipe(NamedTuple):
     last_share: float = 0.9
 
     @classmethod
-    def starting_at(cls, start: float) -> "Recipe":
+    def starting_at(cls, start: float, cautious: bool) -> "Recipe":
         """The share is fully grown some three fifths of the way from `start` to the end."""
-        return cls(start, min(start, 0.125), 1.3 / (1 - start))
+        prior, guess_weight = (0.4, 0.3) if cautious else (0.5, 1.0)
+        return cls(start, min(start, 0.125), 1.3 / (1 - start), prior, guess_weight)
 
 
 class Memory(NamedTuple):
@@ -139,7 +142,7 @@ def reference(
         unlabelled_domain
     ]
     started = begun[unlabelled_domain] & (unlabelled_domain >= 0)
-    trust = (started & (surer < share - 1e-6)) * (2 * share).clamp(max=1)
+    trust = (started & (surer < share - 1e-6)) * (2 * share).clamp(max=1) * recipe.guess_weight
     return PseudoLabels(
         torch.where(started, guesses, labels.clamp(min=0)),
         shares(weights * labelled) + shares(weights * (trust > 0)) * trust,
